@@ -1,0 +1,221 @@
+//! The command line.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use swathe::internal::{MOST_PARTITIONS, MOST_THREADS, MOST_WORKERS, Resources, available_cores};
+use swathe::{ByteSize, Device, Session, SessionBuilder};
+
+use crate::output::Format;
+use crate::script::Source;
+
+pub const SCHEDULER_PORT: u16 = 50050;
+
+/// SQL over partitioned Parquet, on CPUs, GPUs and clusters.
+///
+/// With no SQL and a terminal, this is a shell. With no SQL and no terminal, SQL is read from standard input.
+#[derive(Parser)]
+#[command(name = "swathe", version)]
+pub struct Args {
+    /// Run these statements. -c and -f may be repeated, and run in order
+    #[arg(short = 'c', long = "command", value_name = "SQL", allow_hyphen_values = true)]
+    sql: Vec<String>,
+    /// Run the statements in this file
+    #[arg(short, long, value_name = "FILE")]
+    file: Vec<PathBuf>,
+    #[command(flatten)]
+    pub options: Options,
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+#[derive(Clone, clap::Args)]
+pub struct Options {
+    /// Each file or folder in DIR is a table of that name
+    #[arg(long, global = true, value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    /// How results are printed
+    #[arg(long, global = true, value_enum, ignore_case = true, default_value_t = Format::Table)]
+    pub format: Format,
+    /// auto uses a GPU if there is one; gpu fails if there is none
+    #[arg(long, global = true, ignore_case = true, default_value = "auto",
+          value_parser = PossibleValuesParser::new(["auto", "cpu", "gpu"]).try_map(|name| name.parse::<Device>()))]
+    pub device: Device,
+    /// Run on a private cluster of N worker processes, gone on exit
+    #[arg(long, global = true, value_name = "N", conflicts_with = "cluster", value_parser = up_to(MOST_WORKERS))]
+    pub workers: Option<usize>,
+    /// The scheduler of an existing cluster, such as http://127.0.0.1:50050
+    #[arg(long, global = true, value_name = "URL")]
+    pub cluster: Option<String>,
+    /// Threads for each process [default: the cores, divided among private workers]
+    #[arg(long, global = true, value_name = "N", value_parser = up_to(MOST_THREADS))]
+    pub threads: Option<usize>,
+    /// Partitions that work is divided into [default: one for each thread]
+    #[arg(long, global = true, value_name = "N", value_parser = up_to(MOST_PARTITIONS))]
+    pub partitions: Option<usize>,
+    /// Memory for operators in each process, such as 2GB
+    #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
+    pub memory_limit: Option<ByteSize>,
+    /// Device memory for operators in each process, such as 8GB
+    #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
+    pub gpu_memory_limit: Option<ByteSize>,
+    /// Print each statement's time on stderr
+    #[arg(long, global = true)]
+    pub timing: bool,
+    /// Write one line of JSON for each statement to FILE
+    #[arg(long, global = true, value_name = "FILE")]
+    pub metrics: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Generate data, run an ETL job on two workers, and query what it wrote
+    Demo,
+    /// Generate a data set
+    Gen {
+        #[command(subcommand)]
+        dataset: Dataset,
+    },
+    /// Time a benchmark's queries
+    Bench {
+        #[command(subcommand)]
+        benchmark: Benchmark,
+    },
+    /// Report cores, memory, driver, NVRTC and devices
+    Doctor(Doctor),
+    /// Run the scheduler of a cluster
+    Scheduler(Listen),
+    /// Run a worker of the cluster at --cluster [default: http://127.0.0.1:50050]
+    Worker(Worker),
+}
+
+#[derive(Subcommand)]
+pub enum Dataset {
+    /// The eight TPC-H tables, as Parquet
+    Tpch {
+        /// At scale 1, lineitem has six million rows
+        #[arg(long, value_name = "N", default_value_t = 1.0, value_parser = scale)]
+        scale: f64,
+        /// Where the tables go
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Benchmark {
+    /// The 22 TPC-H queries, on the tables in --data
+    Tpch(Bench),
+}
+
+#[derive(clap::Args)]
+pub struct Bench {
+    /// Only these queries, such as 1,6
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = up_to(22))]
+    pub queries: Vec<usize>,
+    /// Run each query N times, and keep its best time
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = up_to(1000))]
+    pub iterations: usize,
+}
+
+#[derive(clap::Args)]
+pub struct Doctor {
+    /// Compare the GPU's answers and times with the CPU's
+    #[arg(long)]
+    pub check_gpu: bool,
+    /// The TPC-H scale of the check [default: 1, or 0.01 on a device of under 4 GB]
+    #[arg(long, value_name = "N", requires = "check_gpu", value_parser = scale)]
+    pub scale: Option<f64>,
+    /// Also write the report to FILE, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Listen {
+    /// The address to listen on
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+    pub bind: IpAddr,
+    /// The port to listen on, or 0 for a free one [default: 50050 for a scheduler, 0 for a worker]
+    #[arg(long)]
+    pub port: Option<u16>,
+    /// Listen beyond loopback, though whoever connects can read and write files as this user
+    #[arg(long)]
+    pub insecure: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Worker {
+    #[command(flatten)]
+    pub listen: Listen,
+    /// The host at which clients and other workers reach this one [default: the address of --bind]
+    #[arg(long, value_name = "HOST")]
+    pub advertise: Option<String>,
+}
+
+fn up_to(most: usize) -> RangedU64ValueParser<usize> {
+    (1..=most as u64).into()
+}
+
+fn size(text: &str) -> Result<ByteSize, String> {
+    text.parse().ok().filter(|size: &ByteSize| size.as_u64() > 0).ok_or("expected a size such as 500MB or 2GiB".into())
+}
+
+fn scale(text: &str) -> Result<f64, String> {
+    text.parse()
+        .ok()
+        .filter(|scale| (0.001..=100_000.0).contains(scale))
+        .ok_or("expected a number from 0.001 to 100000".into())
+}
+
+impl Args {
+    /// The arguments, and the SQL that they name in the order given. Exits if they are wrong.
+    pub fn read() -> (Self, Vec<Source>) {
+        let matches = Self::command().get_matches();
+        let mut args = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let positions = |id| matches.indices_of(id).into_iter().flatten();
+        let mut sources: Vec<_> = positions("sql").zip(args.sql.drain(..).map(Source::Text)).collect();
+        sources.extend(positions("file").zip(args.file.drain(..).map(Source::File)));
+        sources.sort_by_key(|(position, _)| *position);
+        if args.command.is_some() && !sources.is_empty() {
+            Self::command().error(ErrorKind::ArgumentConflict, "-c and -f cannot be used with a command").exit();
+        }
+        (args, sources.into_iter().map(|(_, source)| source).collect())
+    }
+}
+
+impl Options {
+    pub fn session(&self) -> SessionBuilder {
+        fn with<T>(
+            builder: SessionBuilder,
+            value: Option<T>,
+            set: fn(SessionBuilder, T) -> SessionBuilder,
+        ) -> SessionBuilder {
+            value.into_iter().fold(builder, set)
+        }
+        let builder = with(Session::builder().device(self.device), self.data.clone(), SessionBuilder::data);
+        let builder = with(builder, self.workers, SessionBuilder::workers);
+        let builder = with(builder, self.cluster.clone(), SessionBuilder::cluster);
+        let builder = with(builder, self.threads, SessionBuilder::threads);
+        let builder = with(builder, self.partitions, SessionBuilder::partitions);
+        let builder = with(builder, self.memory_limit, SessionBuilder::memory_limit);
+        with(builder, self.gpu_memory_limit, SessionBuilder::gpu_memory_limit)
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads.unwrap_or_else(available_cores)
+    }
+
+    /// What a server that is started by hand may use.
+    pub fn resources(&self) -> Resources {
+        Resources {
+            threads: self.threads(),
+            device: self.device,
+            memory_limit: self.memory_limit.map(|limit| limit.as_u64() as usize),
+            gpu_memory_limit: self.gpu_memory_limit.map(|limit| limit.as_u64() as usize),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! `swathe doctor`: what this machine has.
+
+mod check;
+mod compare;
+
+use std::fs::File;
+use std::io::Write;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use swathe::ByteSize;
+use swathe::internal::{DeviceInfo, available_cores, survey};
+
+use crate::args::{Doctor, Options};
+use crate::output::Format;
+
+pub async fn run(options: &Options, doctor: &Doctor) -> Result<()> {
+    // Found out now, not after minutes on a GPU.
+    let create =
+        |path: &std::path::Path| File::create(path).with_context(|| format!("cannot write '{}'", path.display()));
+    let file = doctor.json.as_deref().map(create).transpose()?;
+
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let memory = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+    let found = survey();
+    let version = |found: &Result<(i32, i32), String>| found.clone().map(|(major, minor)| format!("{major}.{minor}"));
+    let (driver, nvrtc) = (version(&found.driver), version(&found.nvrtc));
+    let devices = found.devices.as_deref().unwrap_or_default();
+    let capability = |device: &DeviceInfo| format!("sm_{}{}", device.capability.0, device.capability.1);
+
+    let mut lines = vec![
+        format!("swathe   {}", env!("CARGO_PKG_VERSION")),
+        format!("cores    {}", available_cores()),
+        format!("memory   {}", ByteSize(memory)),
+        format!(
+            "driver   {}",
+            driver.as_ref().map_or_else(|why| format!("none: {why}"), |version| format!("CUDA {version}"))
+        ),
+        format!("NVRTC    {}", nvrtc.clone().unwrap_or_else(|why| format!("none: {why}"))),
+    ];
+    lines.extend(
+        devices.iter().map(|device| {
+            format!("device   {}, {}, {}", device.name, capability(device), ByteSize(device.memory as u64))
+        }),
+    );
+    match &found.devices {
+        Err(why) if driver.is_ok() => lines.push(format!("devices  none: {why}")),
+        Err(_) => lines.push("devices  none".into()),
+        Ok(_) => {}
+    }
+    let as_json = matches!(options.format, Format::Json | Format::Ndjson);
+    if !as_json {
+        writeln!(std::io::stdout(), "{}", lines.join("\n"))?;
+    }
+
+    let device = |device: &DeviceInfo| json!({ "name": device.name, "capability": capability(device), "memory_bytes": device.memory });
+    let mut report = json!({
+        "version": 1, "swathe": env!("CARGO_PKG_VERSION"), "cores": available_cores(), "memory_bytes": memory,
+        "driver": driver.ok(), "nvrtc": nvrtc.ok(), "devices": devices.iter().map(device).collect::<Vec<_>>(),
+    });
+    let mut verdict = Ok(());
+    if doctor.check_gpu {
+        verdict = async {
+            let checked = check::run(options, doctor.scale, devices.first()).await?;
+            report["check"] = checked.to_json();
+            if !as_json {
+                checked.print(options.format)?;
+            }
+            checked.verdict()
+        }
+        .await;
+        report["passed"] = verdict.is_ok().into();
+    }
+    if let Some(mut file) = file {
+        writeln!(file, "{report:#}")?;
+    }
+    if as_json {
+        writeln!(std::io::stdout(), "{report}")?;
+    }
+    verdict
+}

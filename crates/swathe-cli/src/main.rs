@@ -1,0 +1,86 @@
+//! The `swathe` command. Depends on `swathe` for everything but the TPC-H data.
+
+mod args;
+mod demo;
+mod doctor;
+mod interrupt;
+mod output;
+mod script;
+mod servers;
+mod shell;
+mod statements;
+mod tpch;
+
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use tracing_subscriber::EnvFilter;
+
+use args::{Args, Benchmark, Command, Dataset};
+use interrupt::Interrupted;
+use statements::Statements;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let filter = EnvFilter::try_from_env("SWATHE_LOG");
+    // A panic in a query comes back as that statement's error, so it is printed only for whoever asked for logs.
+    if filter.is_err() {
+        let print = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            if std::thread::current().name() == Some("main") {
+                print(panic);
+            }
+        }));
+    }
+    let logs = tracing_subscriber::fmt().with_env_filter(filter.unwrap_or_else(|_| EnvFilter::new("swathe=warn")));
+    logs.with_writer(std::io::stderr).with_ansi(false).init();
+    swathe::init(swathe::Setup::default());
+
+    let (args, sources) = Args::read();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(run(args, sources))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if reader_left(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            report(&error);
+            error.downcast_ref::<Interrupted>().map_or(ExitCode::FAILURE, |signal| signal.exit_status().into())
+        }
+    }
+}
+
+async fn run(args: Args, sources: Vec<script::Source>) -> Result<()> {
+    let options = &args.options;
+    match args.command {
+        Some(Command::Demo) => interrupt::unless_signalled(demo::run(options)).await,
+        Some(Command::Gen { dataset: Dataset::Tpch { scale, folder } }) => {
+            interrupt::unless_signalled(tpch::generate(&folder, scale, options.threads())).await
+        }
+        Some(Command::Bench { benchmark: Benchmark::Tpch(bench) }) => {
+            interrupt::unless_signalled(tpch::bench(options, &bench)).await
+        }
+        Some(Command::Doctor(doctor)) => interrupt::unless_signalled(doctor::run(options, &doctor)).await,
+        Some(Command::Scheduler(listen)) => servers::scheduler(options, &listen).await,
+        Some(Command::Worker(worker)) => servers::worker(options, &worker).await,
+        None if sources.is_empty() && std::io::stdin().is_terminal() => {
+            shell::run(Statements::start(options).await?).await
+        }
+        None => script::run(options, sources).await,
+    }
+}
+
+/// Whoever read the output has what they wanted, as with `| head`.
+fn reader_left(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+}
+
+fn report(error: &anyhow::Error) {
+    note(format_args!("error: {error:#}"));
+}
+
+/// A line on stderr, which may be closed.
+fn note(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{}", output::printable(&line.to_string(), &['\n']));
+}

@@ -1,0 +1,141 @@
+//! Results as text, a batch at a time.
+
+mod table;
+
+use std::borrow::Cow;
+use std::io::Write;
+
+use anyhow::Result;
+use swathe::arrow::array::{Array, ArrayRef, RecordBatch};
+use swathe::arrow::datatypes::Schema;
+use swathe::arrow::json::WriterBuilder;
+use swathe::arrow::json::writer::LineDelimited;
+use swathe::arrow::util::display::{ArrayFormatter, FormatOptions};
+
+use table::Table;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// Aligned columns
+    Table,
+    /// With a header; NULL is an empty field
+    Csv,
+    /// One array of objects for each statement
+    Json,
+    /// One object on each line
+    Ndjson,
+}
+
+/// Turns the batches of one result into text.
+pub struct Printer {
+    format: Format,
+    table: Table,
+    started: bool,
+}
+
+impl Printer {
+    pub fn new(format: Format) -> Self {
+        Self { format, table: Table::default(), started: false }
+    }
+
+    /// Prints a whole result of the binary's own making.
+    pub fn print<'a>(format: Format, columns: impl IntoIterator<Item = (&'a str, ArrayRef)>) -> Result<()> {
+        let (batch, mut printer) = (RecordBatch::try_from_iter(columns)?, Self::new(format));
+        Ok(std::io::stdout().write_all(&[printer.rows(&batch)?, printer.end(batch.schema_ref())?].concat())?)
+    }
+
+    /// The text that can be printed once `batch` has come.
+    pub fn rows(&mut self, batch: &RecordBatch) -> Result<Vec<u8>> {
+        let mut text = Vec::new();
+        match self.format {
+            Format::Table => self.table.push(batch, &mut text)?,
+            Format::Csv => {
+                self.csv_header(batch.schema_ref(), &mut text);
+                let mut cells = Cells::new(batch)?;
+                for row in 0..batch.num_rows() {
+                    for column in 0..batch.num_columns() {
+                        csv_field(column, cells.get(row, column)?, &mut text);
+                    }
+                    text.push(b'\n');
+                }
+            }
+            Format::Ndjson => text = json_lines(batch)?,
+            Format::Json => {
+                for object in json_lines(batch)?.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
+                    text.push(if std::mem::replace(&mut self.started, true) { b',' } else { b'[' });
+                    text.extend(object);
+                }
+            }
+        }
+        Ok(text)
+    }
+
+    /// The rest of the text.
+    pub fn end(&mut self, schema: &Schema) -> Result<Vec<u8>> {
+        let mut text = Vec::new();
+        match self.format {
+            Format::Table => self.table.end(schema, &mut text)?,
+            Format::Csv => self.csv_header(schema, &mut text),
+            Format::Json => text.extend(if self.started { "]\n" } else { "[]\n" }.bytes()),
+            Format::Ndjson => {}
+        }
+        Ok(text)
+    }
+
+    fn csv_header(&mut self, schema: &Schema, text: &mut Vec<u8>) {
+        if !std::mem::replace(&mut self.started, true) {
+            schema.fields().iter().enumerate().for_each(|(column, field)| csv_field(column, Some(field.name()), text));
+            text.push(b'\n');
+        }
+    }
+}
+
+/// Arrow's CSV writer prints NULL and empty text alike, and refuses lists and structs.
+fn csv_field(column: usize, value: Option<&str>, text: &mut Vec<u8>) {
+    text.extend((column > 0).then_some(b','));
+    match value {
+        Some(value) if value.is_empty() || value.contains([',', '"', '\n', '\r']) => {
+            text.extend(format!("\"{}\"", value.replace('"', "\"\"")).bytes());
+        }
+        value => text.extend(value.unwrap_or("").bytes()),
+    }
+}
+
+fn json_lines(batch: &RecordBatch) -> Result<Vec<u8>> {
+    let mut writer = WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
+    writer.write(batch)?;
+    Ok(writer.into_inner())
+}
+
+/// The values of a batch, as text.
+struct Cells<'a> {
+    columns: Vec<(ArrayFormatter<'a>, Option<swathe::arrow::buffer::NullBuffer>)>,
+    text: String,
+}
+
+impl<'a> Cells<'a> {
+    fn new(batch: &'a RecordBatch) -> Result<Self> {
+        const OPTIONS: FormatOptions = FormatOptions::new().with_null("NULL").with_display_error(false);
+        let column = |column: &'a ArrayRef| Ok((ArrayFormatter::try_new(column, &OPTIONS)?, column.logical_nulls()));
+        Ok(Self { columns: batch.columns().iter().map(column).collect::<Result<_>>()?, text: String::new() })
+    }
+
+    fn get(&mut self, row: usize, column: usize) -> Result<Option<&str>> {
+        let (formatter, nulls) = &self.columns[column];
+        if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+            return Ok(None);
+        }
+        self.text.clear();
+        formatter.value(row).write(&mut self.text)?;
+        Ok(Some(&self.text))
+    }
+}
+
+/// `text` with its control characters spelt out, apart from `kept`, so that data cannot drive the terminal.
+pub fn printable<'a>(text: &'a str, kept: &[char]) -> Cow<'a, str> {
+    let hidden = |character: char| character.is_control() && !kept.contains(&character);
+    if !text.contains(hidden) {
+        return text.into();
+    }
+    text.chars().map(|c| if hidden(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}

@@ -1,0 +1,56 @@
+//! SQL from arguments, files and standard input. The first error ends the run.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use swathe::internal::{SQL_BYTES, split_script};
+
+use crate::args::Options;
+use crate::statements::Statements;
+
+pub enum Source {
+    Text(String),
+    File(PathBuf),
+}
+
+pub async fn run(options: &Options, sources: Vec<Source>) -> Result<()> {
+    // Every source is read and split first, so that a misspelt second file does not leave the first half done.
+    let mut scripts = Vec::new();
+    if sources.is_empty() {
+        scripts.push((Some("stdin".to_string()), read(std::io::stdin()).context("cannot read standard input")?));
+    }
+    for source in sources {
+        scripts.push(match source {
+            Source::Text(sql) => (None, sql),
+            Source::File(path) => {
+                let sql = File::open(&path).map_err(Into::into).and_then(read);
+                (Some(path.display().to_string()), sql.with_context(|| format!("cannot read '{}'", path.display()))?)
+            }
+        });
+    }
+    let mut located = Vec::new();
+    for (name, script) in &scripts {
+        let split = split_script(script).map_err(|error| locate(error.into(), name.clone()))?;
+        located.extend(split.into_iter().map(|(line, sql)| (name.as_ref().map(|name| format!("{name}:{line}")), sql)));
+    }
+
+    let mut statements = Statements::start(options).await?;
+    for (place, sql) in located {
+        statements.run(sql).await.map_err(|error| locate(error, place))?;
+    }
+    Ok(())
+}
+
+fn locate(error: anyhow::Error, place: Option<String>) -> anyhow::Error {
+    place.into_iter().fold(error, anyhow::Error::context)
+}
+
+fn read(source: impl Read) -> Result<String> {
+    let mut bytes = Vec::new();
+    source.take(SQL_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= SQL_BYTES, "it is longer than the limit of {} MiB of SQL", SQL_BYTES >> 20);
+    let text = String::from_utf8(bytes).context("it is not UTF-8; save it in that encoding")?;
+    Ok(text.trim_start_matches('\u{feff}').to_string())
+}

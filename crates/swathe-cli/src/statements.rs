@@ -1,0 +1,116 @@
+//! Runs statements for a person or a script: results on stdout, and progress, summaries and timing on stderr.
+
+use std::fs::File;
+use std::io::{IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use serde_json::json;
+use swathe::{Execution, Metrics, Session};
+
+use crate::args::Options;
+use crate::interrupt::{self, on_a_thread};
+use crate::note;
+use crate::output::{Format, Printer};
+
+/// A statement that ends sooner shows no progress bar.
+const QUIET_TIME: Duration = Duration::from_millis(500);
+const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
+/// Planning cannot be interrupted, and a cancelled statement is not waited for beyond this.
+const TIME_TO_CANCEL: Duration = Duration::from_secs(2);
+
+pub struct Statements {
+    pub session: Session,
+    pub format: Format,
+    pub timing: bool,
+    log: Option<File>,
+}
+
+impl Statements {
+    pub async fn start(options: &Options) -> Result<Self> {
+        let create = |path| {
+            File::create(path).with_context(|| format!("cannot write --metrics '{}'", std::path::Path::display(path)))
+        };
+        let log = options.metrics.as_deref().map(create).transpose()?;
+        Ok(Self { session: options.session().build().await?, format: options.format, timing: options.timing, log })
+    }
+
+    /// Runs one statement and prints its result.
+    pub async fn run(&mut self, sql: &str) -> Result<Metrics> {
+        self.run_to(sql, Some(Printer::new(self.format))).await.map(|(metrics, _)| metrics)
+    }
+
+    /// Runs one statement for its time alone.
+    pub async fn measure(&mut self, sql: &str) -> Result<(Metrics, f64)> {
+        self.run_to(sql, None).await
+    }
+
+    async fn run_to(&mut self, sql: &str, printer: Option<Printer>) -> Result<(Metrics, f64)> {
+        let started = Instant::now();
+        let mut execution = self.session.execute(sql);
+        let bar = ProgressBar::with_draw_target(Some(100), ProgressDrawTarget::hidden());
+        let outcome = interrupt::unless_signalled(drain(&mut execution, printer, &bar)).await;
+        bar.finish_and_clear();
+        if let Err(error) = outcome {
+            let _ = tokio::time::timeout(TIME_TO_CANCEL, execution.cancel()).await;
+            return Err(error);
+        }
+
+        let (metrics, seconds) = (execution.metrics(), started.elapsed().as_secs_f64());
+        execution.summary().into_iter().for_each(note);
+        if self.timing {
+            note(format_args!("time: {seconds:.3} s"));
+        }
+        if let Some(log) = &mut self.log {
+            let Metrics { rows, shuffle_bytes, spill_bytes, retries, gpu_operators, fallbacks, .. } = &metrics;
+            let line = json!({
+                "seconds": seconds, "rows": rows, "shuffle_bytes": shuffle_bytes, "spill_bytes": spill_bytes,
+                "retries": retries, "gpu_operators": gpu_operators, "fallbacks": fallbacks, "stages": metrics.stages.len(),
+            });
+            log.write_all(format!("{line}\n").as_bytes()).context("cannot write to --metrics")?;
+        }
+        Ok((metrics, seconds))
+    }
+}
+
+async fn drain(execution: &mut Execution, mut printer: Option<Printer>, bar: &ProgressBar) -> Result<()> {
+    bar.set_style(ProgressStyle::with_template("{spinner} {bar:40} {pos:>3}% {elapsed}")?);
+    let mut redraw = tokio::time::interval_at((Instant::now() + QUIET_TIME).into(), REDRAW_INTERVAL);
+    loop {
+        let batch = tokio::select! {
+            batch = execution.next_batch() => batch?,
+            _ = redraw.tick(), if !bar.is_finished() => {
+                if bar.is_hidden() {
+                    bar.set_draw_target(ProgressDrawTarget::stderr());
+                }
+                bar.set_position(((execution.progress() * 100.0) as u64).min(99));
+                bar.tick();
+                continue;
+            }
+        };
+        let ended = batch.is_none();
+        if let (Some(schema), Some(mut current)) = (execution.schema(), printer.take()) {
+            if std::io::stdout().is_terminal() {
+                bar.finish_and_clear();
+            }
+            let text = match batch {
+                Some(batch) => current.rows(&batch)?,
+                None => current.end(&schema)?,
+            };
+            print(text).await?;
+            printer = Some(current);
+        }
+        if ended {
+            return Ok(());
+        }
+    }
+}
+
+/// A reader that has stopped, such as a pager, must not keep a signal from being heard.
+async fn print(text: Vec<u8>) -> Result<()> {
+    if text.is_empty() {
+        return Ok(());
+    }
+    Ok(on_a_thread(move || std::io::stdout().write_all(&text).and_then(|()| std::io::stdout().flush())).await??)
+}

@@ -1,0 +1,143 @@
+use std::fmt;
+use std::sync::Arc;
+
+use ballista_core::serde::BallistaPhysicalExtensionCodec;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{internal_datafusion_err, internal_err};
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{Distribution, EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements, Partitioning, PlanProperties,
+};
+use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use datafusion_proto::protobuf;
+use prost::Message;
+use swathe_plan::Plan;
+use swathe_plan::stages::{Fragment, Input};
+
+/// No message of Ballista's starts with a zero byte, which is not a protobuf tag.
+const MARK: u8 = 0;
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Sealed {
+    #[prost(bytes = "vec", tag = "1")]
+    pub operators: Vec<u8>,
+    #[prost(message, required, tag = "2")]
+    schema: protobuf::Schema,
+    /// For each input, whether every task reads all of it.
+    #[prost(bool, repeated, tag = "3")]
+    pub gathered: Vec<bool>,
+    #[prost(bool, tag = "4")]
+    pub use_gpu: bool,
+}
+
+/// A fragment that only a worker opens. Its children are its inputs. Ballista narrows those to a task's partitions,
+/// except the ones that are declared to be needed as a single partition.
+#[derive(Debug)]
+pub(crate) struct FragmentExec {
+    pub sealed: Arc<Sealed>,
+    inputs: Vec<Plan>,
+    properties: Arc<PlanProperties>,
+}
+
+impl FragmentExec {
+    pub fn seal(fragment: &Fragment, operators: Vec<u8>, use_gpu: bool, inputs: Vec<Plan>) -> Result<Self> {
+        let schema = fragment.plan.schema();
+        let gathered = fragment.inputs.iter().map(|input| matches!(input, Input::Gather(_))).collect();
+        let sealed = Sealed { operators, schema: schema.as_ref().try_into()?, gathered, use_gpu };
+        Ok(Self::new(Arc::new(sealed), schema, inputs))
+    }
+
+    fn new(sealed: Arc<Sealed>, schema: SchemaRef, inputs: Vec<Plan>) -> Self {
+        let divided = inputs.iter().zip(&sealed.gathered).find(|(_, gathered)| !**gathered);
+        let partitions = divided.map_or(1, |(input, _)| input.properties().partitioning.partition_count());
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(schema),
+            Partitioning::UnknownPartitioning(partitions),
+            EmissionType::Both,
+            Boundedness::Bounded,
+        );
+        Self { sealed, inputs, properties: Arc::new(properties) }
+    }
+}
+
+impl DisplayAs for FragmentExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for FragmentExec {
+    fn name(&self) -> &str {
+        "FragmentExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        self.inputs.iter().collect()
+    }
+
+    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+        let needed =
+            |&gathered| if gathered { Distribution::SinglePartition } else { Distribution::UnspecifiedDistribution };
+        InputDistributionRequirements::new(self.sealed.gathered.iter().map(needed).collect())
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false; self.inputs.len()]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+        Ok(Arc::new(Self::new(Arc::clone(&self.sealed), self.schema(), children)))
+    }
+
+    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        internal_err!("a fragment was run without being opened")
+    }
+}
+
+/// Ballista's operators, and [`FragmentExec`].
+#[derive(Debug, Default)]
+pub(crate) struct ClusterCodec(BallistaPhysicalExtensionCodec);
+
+impl PhysicalExtensionCodec for ClusterCodec {
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[Plan],
+        context: &TaskContext,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<Plan> {
+        let [MARK, sealed @ ..] = bytes else { return self.0.try_decode(bytes, inputs, context, converter) };
+        let sealed = Sealed::decode(sealed).map_err(|error| internal_datafusion_err!("bad fragment: {error}"))?;
+        let schema = Arc::new((&sealed.schema).try_into()?);
+        Ok(Arc::new(FragmentExec::new(Arc::new(sealed), schema, inputs.to_vec())))
+    }
+
+    fn try_encode(
+        &self,
+        plan: Plan,
+        bytes: &mut Vec<u8>,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<()> {
+        let Some(fragment) = plan.downcast_ref::<FragmentExec>() else {
+            return self.0.try_encode(plan, bytes, converter);
+        };
+        bytes.push(MARK);
+        bytes.extend(fragment.sealed.encode_to_vec());
+        Ok(())
+    }
+}

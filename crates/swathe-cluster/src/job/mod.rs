@@ -1,0 +1,119 @@
+//! A physical plan as Ballista gets it.
+//!
+//! Ballista re-plans what it is given: it swaps join sides, promotes and demotes broadcasts after their parents
+//! have relied on a partitioning, and enforces orderings again on stages whose inputs have lost theirs. So it is
+//! given nothing that it could change. The operators travel sealed in [`FragmentExec`]s, and all that Ballista sees
+//! between them is scans, unions and exchanges, which it divides among tasks.
+
+mod explain;
+mod fragment;
+mod window_options;
+mod wire;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::{ScalarValue, exec_err, not_impl_err};
+use datafusion::error::Result;
+use datafusion::logical_expr::physical_planning_context::ScalarSubqueryResults;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::scalar_subquery::{ScalarSubqueryExec, ScalarSubqueryLink};
+use datafusion::physical_plan::union::UnionExec;
+use swathe_plan::stages::{Fragment, Input};
+use swathe_plan::{Engine, Plan, operators};
+
+pub(crate) use fragment::{ClusterCodec, FragmentExec};
+pub(crate) use wire::decode_fragment;
+
+/// Tables in the client's memory travel inside the plan, up to this size.
+const MOST_PLAN_BYTES: usize = 256 << 20;
+
+/// A plan that a cluster can run.
+#[derive(Debug)]
+pub struct Job {
+    /// Those that others depend on come first.
+    pub(crate) subqueries: Vec<Subquery>,
+    pub(crate) main: Part,
+}
+
+/// A scalar subquery. It runs first, and its value becomes a literal in the parts that follow.
+#[derive(Debug)]
+pub(crate) struct Subquery {
+    pub part: Part,
+    link: ScalarSubqueryLink,
+    results: ScalarSubqueryResults,
+}
+
+/// What is submitted at one time.
+#[derive(Debug)]
+pub(crate) struct Part {
+    pub root: Fragment,
+    use_gpu: bool,
+}
+
+impl Job {
+    /// The error says why `plan` has to run in the client: it has an operator that cannot be sent, or one that
+    /// would not arrive the same.
+    pub fn new(plan: &Plan, engine: &Engine, use_gpu: bool) -> Result<Self> {
+        let part = |plan: &Plan| {
+            let part = Part { root: Fragment::cut(plan)?, use_gpu };
+            part.check(engine).map(|()| part)
+        };
+        let mut subqueries = Vec::new();
+        for holder in operators(plan).into_iter().rev().filter_map(|plan| plan.downcast_ref::<ScalarSubqueryExec>()) {
+            for link in holder.subqueries() {
+                subqueries.push(Subquery {
+                    part: part(&link.plan)?,
+                    link: link.clone(),
+                    results: holder.results().clone(),
+                });
+            }
+        }
+        Ok(Self { subqueries, main: part(plan)? })
+    }
+}
+
+impl Subquery {
+    pub fn set(&self, batches: &[RecordBatch]) -> Result<()> {
+        let value = match batches.iter().filter(|batch| batch.num_rows() > 0).collect::<Vec<_>>()[..] {
+            [] => ScalarValue::try_new_null(self.link.plan.schema().field(0).data_type())?,
+            [batch] if batch.num_rows() == 1 => ScalarValue::try_from_array(batch.column(0), 0)?,
+            _ => return exec_err!("Scalar subquery returned more than one row"),
+        };
+        self.results.set(self.link.index, value)
+    }
+}
+
+impl Part {
+    fn check(&self, engine: &Engine) -> Result<()> {
+        let mut waiting = vec![&self.root];
+        while let Some(fragment) = waiting.pop() {
+            wire::check_round_trip(fragment, engine)?;
+            waiting.extend(fragment.inputs.iter().flat_map(Input::fragments));
+        }
+        if self.encode(engine)?.len() > MOST_PLAN_BYTES {
+            return not_impl_err!("it reads more than {} MiB of tables in the client's memory", MOST_PLAN_BYTES >> 20);
+        }
+        Ok(())
+    }
+
+    pub fn encode(&self, engine: &Engine) -> Result<Vec<u8>> {
+        wire::encode(self.seal(&self.root, engine)?, &ClusterCodec::default())
+    }
+
+    fn seal(&self, fragment: &Fragment, engine: &Engine) -> Result<Plan> {
+        let input = |input: &Input| -> Result<Plan> {
+            Ok(match input {
+                Input::Scan(scan) => Arc::clone(scan),
+                Input::Shuffle(from, by) => Arc::new(RepartitionExec::try_new(self.seal(from, engine)?, by.clone())?),
+                Input::Gather(from) => Arc::new(CoalescePartitionsExec::new(self.seal(from, engine)?)),
+                Input::Union(branches) => {
+                    UnionExec::try_new(branches.iter().map(|branch| self.seal(branch, engine)).collect::<Result<_>>()?)?
+                }
+            })
+        };
+        let inputs = fragment.inputs.iter().map(input).collect::<Result<_>>()?;
+        Ok(Arc::new(FragmentExec::seal(fragment, wire::encode_fragment(fragment, engine)?, self.use_gpu, inputs)?))
+    }
+}

@@ -1,0 +1,152 @@
+//! A fragment's operators as bytes, and the check that they come back the same.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::{ScalarValue, internal_datafusion_err, not_impl_err};
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::{ColumnarValue, WindowUDF};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::lit;
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion::physical_plan::displayable;
+use datafusion_proto::bytes::{
+    physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_proto_converter,
+};
+use datafusion_proto::physical_plan::to_proto::serialize_physical_expr_with_converter;
+use datafusion_proto::physical_plan::{
+    PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalPlanNodeExt, PhysicalProtoConverterExtension,
+};
+use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalPlanNode};
+use swathe_plan::stages::{Fragment, InputExec, InputFacts};
+use swathe_plan::{Engine, Plan, operators};
+
+use super::window_options;
+
+/// An input's JSON follows this byte. The engine's own codec must not start with it.
+const INPUT_MARK: u8 = 0;
+
+pub(super) fn encode(plan: Plan, codec: &dyn PhysicalExtensionCodec) -> Result<Vec<u8>> {
+    Ok(physical_plan_to_bytes_with_proto_converter(plan, codec, &Encoder)?.into())
+}
+
+pub(super) fn encode_fragment(fragment: &Fragment, engine: &Engine) -> Result<Vec<u8>> {
+    encode(Arc::clone(&fragment.plan), &FragmentCodec { engine: engine.clone(), sources: Vec::new() })
+}
+
+/// The operators, reading from `sources`.
+pub(crate) fn decode_fragment(bytes: &[u8], sources: Vec<Plan>, engine: &Engine) -> Result<Plan> {
+    let codec = FragmentCodec { engine: engine.clone(), sources };
+    physical_plan_from_bytes_with_extension_codec(bytes, &engine.state.task_ctx(), &codec)
+}
+
+/// DataFusion's serialiser can drop an option in silence.
+pub(super) fn check_round_trip(fragment: &Fragment, engine: &Engine) -> Result<()> {
+    let sent = operators(&fragment.plan);
+    let mut sources: Vec<Plan> =
+        sent.iter().filter(|plan| plan.is::<InputExec>()).map(|&plan| Arc::clone(plan)).collect();
+    sources.sort_by_key(|source| source.downcast_ref::<InputExec>().map(InputExec::index));
+    let decoded = decode_fragment(&encode_fragment(fragment, engine)?, sources, engine)?;
+
+    let texts = |plans: Vec<&Plan>| -> Vec<String> {
+        let plans = plans.into_iter().filter(|plan| !plan.is::<InputExec>());
+        plans.map(|plan| displayable(plan.as_ref()).one_line().to_string().trim_end().to_string()).collect()
+    };
+    let (sent, arrived) = (texts(sent), texts(operators(&decoded)));
+    let same = |a: &str, b: &str| a.replace("scalar_subquery(<pending>)", "NULL") == b;
+    match sent.iter().zip(&arrived).find(|(a, b)| !same(a, b)) {
+        Some((a, b)) => not_impl_err!("`{a}` would reach a worker as `{b}`"),
+        None if sent.len() != arrived.len() => not_impl_err!("its operators would not all reach a worker"),
+        None => Ok(()),
+    }
+}
+
+/// DataFusion's encoding, with subqueries' values put in and windows' options kept.
+struct Encoder;
+
+impl PhysicalProtoConverterExtension for Encoder {
+    fn execution_plan_to_proto(&self, plan: &Plan, codec: &dyn PhysicalExtensionCodec) -> Result<PhysicalPlanNode> {
+        let mut node = PhysicalPlanNode::try_from_physical_plan_with_converter(Arc::clone(plan), codec, self)?;
+        window_options::record(plan, &mut node)?;
+        Ok(node)
+    }
+
+    fn physical_expr_to_proto(
+        &self,
+        expr: &Arc<dyn PhysicalExpr>,
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<PhysicalExprNode> {
+        if !expr.is::<ScalarSubqueryExpr>() {
+            return serialize_physical_expr_with_converter(expr, codec, self);
+        }
+        let no_rows = RecordBatch::new_empty(Arc::new(Schema::empty()));
+        let value = match expr.evaluate(&no_rows) {
+            Ok(ColumnarValue::Scalar(value)) => value,
+            // The plan is only being checked, and its subqueries have yet to run.
+            _ => ScalarValue::try_new_null(&expr.data_type(no_rows.schema_ref())?)?,
+        };
+        serialize_physical_expr_with_converter(&lit(value), codec, self)
+    }
+
+    fn proto_to_execution_plan(
+        &self,
+        node: &PhysicalPlanNode,
+        context: &PhysicalPlanDecodeContext<'_>,
+    ) -> Result<Plan> {
+        self.default_proto_to_execution_plan(node, context)
+    }
+
+    fn proto_to_physical_expr(
+        &self,
+        node: &PhysicalExprNode,
+        schema: &Schema,
+        context: &PhysicalPlanDecodeContext<'_>,
+    ) -> Result<Arc<dyn PhysicalExpr>> {
+        self.default_proto_to_physical_expr(node, schema, context)
+    }
+}
+
+#[derive(Debug)]
+struct FragmentCodec {
+    engine: Engine,
+    sources: Vec<Plan>,
+}
+
+impl PhysicalExtensionCodec for FragmentCodec {
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[Plan],
+        context: &TaskContext,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<Plan> {
+        let [INPUT_MARK, json @ ..] = bytes else {
+            return self.engine.codec.try_decode(bytes, inputs, context, converter);
+        };
+        let facts: InputFacts =
+            serde_json::from_slice(json).map_err(|error| internal_datafusion_err!("bad input: {error}"))?;
+        let source =
+            self.sources.get(facts.index).ok_or_else(|| internal_datafusion_err!("no input {}", facts.index))?;
+        Ok(Arc::new(InputExec::bind(&facts, Arc::clone(source))?))
+    }
+
+    fn try_encode(
+        &self,
+        plan: Plan,
+        bytes: &mut Vec<u8>,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<()> {
+        let Some(input) = plan.downcast_ref::<InputExec>() else {
+            return self.engine.codec.try_encode(plan, bytes, converter);
+        };
+        bytes.push(INPUT_MARK);
+        bytes.extend(serde_json::json!(input.facts()).to_string().bytes());
+        Ok(())
+    }
+
+    fn try_decode_udwf(&self, name: &str, options: &[u8]) -> Result<Arc<WindowUDF>> {
+        window_options::restore(&self.engine.state, name, options)
+    }
+}

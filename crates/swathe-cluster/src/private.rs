@@ -1,0 +1,129 @@
+//! A cluster that belongs to one process: a scheduler inside it, and workers on free loopback ports.
+//!
+//! A child worker lives as long as its standard input is open. The parent holds the only other end, so the child
+//! cleans up and exits however the parent ends.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use datafusion::common::exec_datafusion_err;
+use datafusion::error::{DataFusionError, Result};
+use swathe_plan::{Engine, Resources, describe};
+
+use crate::worker::Scratch;
+use crate::{MakeEngine, Scheduler, Worker, WorkerOptions};
+
+/// Holds a child's options, as JSON.
+const CHILD_VARIABLE: &str = "SWATHE_CHILD_WORKER";
+/// Begins the line in which a child says that it is ready or, after it, why it is not.
+const STARTED: &str = "swathe-worker-started:";
+const TIME_TO_EXIT: Duration = Duration::from_secs(5);
+const FREE_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+
+/// Whether this program, started again, would become a worker.
+static CAN_BE_CHILD: AtomicBool = AtomicBool::new(false);
+
+/// In a child of a [`PrivateCluster`], serves as a worker and never returns. In any other process, lets private
+/// clusters start this program again as their workers.
+pub fn serve_if_child(make_engine: MakeEngine) {
+    let Ok(options) = std::env::var(CHILD_VARIABLE) else { return CAN_BE_CHILD.store(true, Ordering::Relaxed) };
+    let options = serde_json::from_str(&options).map_err(|error| exec_datafusion_err!("{CHILD_VARIABLE}: {error}"));
+    let worker = options.and_then(|options| futures::executor::block_on(Worker::start(options, make_engine)));
+    let problem = worker.as_ref().err().map(describe).unwrap_or_default().replace('\n', " ");
+    // A parent that has gone already will close the input too.
+    let _ = writeln!(std::io::stdout(), "\n{STARTED}{problem}");
+    if worker.is_ok() {
+        let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+    }
+    drop(worker);
+    std::process::exit(i32::from(!problem.is_empty()));
+}
+
+/// Dropping it ends its workers and removes their files.
+#[derive(Debug)]
+pub struct PrivateCluster {
+    children: Vec<ChildWorker>,
+    in_process: Vec<Worker>,
+    scheduler: Scheduler,
+}
+
+impl PrivateCluster {
+    /// Returns once all `count` workers have joined. Each gets `resources`.
+    pub async fn start(count: usize, resources: &Resources, engine: Engine, make_engine: MakeEngine) -> Result<Self> {
+        let scheduler = Scheduler::start(FREE_PORT, engine).await?;
+        let mut cluster = Self { children: Vec::new(), in_process: Vec::new(), scheduler };
+        for _ in 0..count {
+            let options = WorkerOptions {
+                cluster: cluster.url(),
+                address: FREE_PORT,
+                advertise: None,
+                resources: resources.clone(),
+                scratch: WorkerOptions::new_scratch(),
+            };
+            if CAN_BE_CHILD.load(Ordering::Relaxed) {
+                cluster.children.push(ChildWorker::spawn(options)?);
+            } else {
+                cluster.in_process.push(Worker::start(options, make_engine).await?);
+            }
+        }
+        let wait = move || cluster.children.iter_mut().try_for_each(ChildWorker::wait_until_ready).map(|()| cluster);
+        tokio::task::spawn_blocking(wait).await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+    }
+
+    /// What a client connects to.
+    pub fn url(&self) -> String {
+        self.scheduler.url()
+    }
+}
+
+impl Drop for PrivateCluster {
+    fn drop(&mut self) {
+        // All are told before any is waited for.
+        self.children.iter_mut().for_each(|child| drop(child.process.stdin.take()));
+    }
+}
+
+#[derive(Debug)]
+struct ChildWorker {
+    process: Child,
+    /// For a child that was killed before it could remove the folder.
+    _scratch: Scratch,
+}
+
+impl ChildWorker {
+    fn spawn(options: WorkerOptions) -> Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .env(CHILD_VARIABLE, serde_json::json!(options).to_string())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
+        // Ctrl-C goes to the terminal's whole process group, and is meant for the statement alone.
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        let process = command.spawn().map_err(|error| exec_datafusion_err!("cannot start a worker: {error}"))?;
+        Ok(Self { process, _scratch: Scratch(options.scratch) })
+    }
+
+    fn wait_until_ready(&mut self) -> Result<()> {
+        let lines = self.process.stdout.as_mut().map(|output| BufReader::new(output).lines().map_while(Result::ok));
+        match lines.into_iter().flatten().find_map(|line| line.strip_prefix(STARTED).map(str::to_string)) {
+            Some(problem) if problem.is_empty() => Ok(()),
+            Some(problem) => Err(DataFusionError::Execution(problem)),
+            None => Err(exec_datafusion_err!("a worker exited as it started")),
+        }
+    }
+}
+
+impl Drop for ChildWorker {
+    fn drop(&mut self) {
+        let asked = Instant::now();
+        while matches!(self.process.try_wait(), Ok(None)) && asked.elapsed() < TIME_TO_EXIT {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}

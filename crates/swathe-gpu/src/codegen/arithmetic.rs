@@ -1,0 +1,75 @@
+//! Arithmetic as Arrow does it: integers wrap, decimals fail past 128 bits, and only floats may divide by zero.
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::logical_expr::Operator;
+use datafusion::logical_expr_common::type_coercion::binary::BinaryTypeCoercer;
+
+use super::Fault;
+use super::expression::Lowered;
+use super::writer::{Value, Writer, power_of_ten};
+use crate::support::{Kind, Unsupported};
+
+impl Writer<'_> {
+    pub fn arithmetic(&mut self, operator: Operator, a: &Value, b: &Value) -> Lowered {
+        use Operator::{Divide, Minus, Modulo, Multiply, Plus};
+        if !matches!(operator, Plus | Minus | Multiply | Divide | Modulo) {
+            return Err(format!("the operator {operator} has no GPU kernel"));
+        }
+        let both = format!("{} && {}", a.valid, b.valid);
+        match (a.kind, operator) {
+            (Kind::Decimal { .. }, _) => self.decimal(operator, a, b, both),
+            (kind, _) if kind != b.kind => Err(format!("{operator} is given two types")),
+            (Kind::Float { bytes: 4 }, Modulo) => self.define(a.kind, format!("fmodf({a}, {b})"), both),
+            (Kind::Float { .. }, Modulo) => self.define(a.kind, format!("fmod({a}, {b})"), both),
+            (Kind::Float { .. }, _) => self.define(a.kind, format!("{a} {operator} {b}"), both),
+            (Kind::Integer { .. }, Divide | Modulo) => {
+                let function = if operator == Divide { "quotient" } else { "modulo" };
+                self.define_fallible(a.kind, Fault::Arithmetic, |bad| format!("{function}({a}, {b}, {bad})"), both)
+            }
+            (Kind::Integer { .. }, _) => self.define(a.kind, format!("(u64){a} {operator} (u64){b}"), both),
+            _ => Err(format!("{operator} on dates has no GPU kernel")),
+        }
+    }
+
+    fn decimal(&mut self, operator: Operator, a: &Value, b: &Value, valid: String) -> Lowered {
+        let arrow = |value: &Value| match value.kind {
+            Kind::Decimal { precision, scale } => Ok((DataType::Decimal128(precision, scale as i8), scale)),
+            _ => Err(format!("{operator} is given two types")),
+        };
+        let ((a_type, a_scale), (b_type, b_scale)) = (arrow(a)?, arrow(b)?);
+        let result =
+            BinaryTypeCoercer::new(&a_type, &operator, &b_type).get_result_type().map_err(|e| e.to_string())?;
+        let kind @ Kind::Decimal { scale, .. } = Kind::of(&result)? else {
+            return Err(format!("{operator} on decimals gives {result}"));
+        };
+        let (function, a_digits, b_digits) = match operator {
+            Operator::Plus => ("plus", scale - a_scale, scale - b_scale),
+            Operator::Minus => ("minus", scale - a_scale, scale - b_scale),
+            Operator::Modulo => ("modulo", scale - a_scale, scale - b_scale),
+            Operator::Divide => ("quotient", scale + b_scale - a_scale, 0),
+            _ => ("times", 0, 0),
+        };
+        let (a, b) = (scaled(a, a_digits)?, scaled(b, b_digits)?);
+        self.define_fallible(kind, Fault::Arithmetic, |bad| format!("{function}({}, {}, {bad})", a(bad), b(bad)), valid)
+    }
+
+    pub fn negate(&mut self, value: &Value) -> Lowered {
+        match value.kind {
+            Kind::Integer { .. } => self.define(value.kind, format!("0 - (u64){value}"), &value.valid),
+            Kind::Float { .. } => self.define(value.kind, format!("-{value}"), &value.valid),
+            Kind::Decimal { .. } => self.define_fallible(
+                value.kind,
+                Fault::Arithmetic,
+                |bad| format!("minus(0, {value}, {bad})"),
+                &value.valid,
+            ),
+            _ => Err("negating a date has no GPU kernel".into()),
+        }
+    }
+}
+
+/// The code for `value` with `digits` more places, given the flag that an overflow sets.
+pub(super) fn scaled(value: &Value, digits: u8) -> Result<impl Fn(&str) -> String + use<>, Unsupported> {
+    let (value, factor) = (format!("(i128){value}"), power_of_ten(digits)?);
+    Ok(move |bad: &str| if digits == 0 { value.clone() } else { format!("times({value}, {factor}, {bad})") })
+}

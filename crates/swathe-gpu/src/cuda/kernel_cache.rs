@@ -1,0 +1,38 @@
+//! Compiled kernels on disk, so that a new process does not wait for NVRTC. Any entry may be deleted.
+
+use std::io::Write;
+use std::path::Path;
+
+use super::compiler;
+
+/// The cubin of `source` for a device of this compute capability.
+pub(super) fn cubin(source: &str, capability: (i32, i32)) -> Result<Vec<u8>, String> {
+    let options = compiler::options(capability);
+    let key = blake3::hash(format!("{:?} {options:?} {source}", compiler::version()?).as_bytes());
+    let path = dirs::cache_dir().map(|cache| cache.join("swathe/kernels-v1").join(key.to_hex().as_str()));
+    if let Some(cubin) = path.as_deref().and_then(read) {
+        return Ok(cubin);
+    }
+    let cubin = compiler::compile(source, &options)?;
+    if let Some(Err(error)) = path.map(|path| write(&path, &cubin)) {
+        tracing::debug!("a kernel was not cached: {error}");
+    }
+    Ok(cubin)
+}
+
+/// An entry is the hash of a cubin, then the cubin. The driver trusts what it loads, so a damaged one is ignored.
+fn read(path: &Path) -> Option<Vec<u8>> {
+    let entry = std::fs::read(path).ok()?;
+    let (hash, cubin) = entry.split_first_chunk::<{ blake3::OUT_LEN }>()?;
+    (blake3::hash(cubin) == *hash).then(|| cubin.to_vec())
+}
+
+fn write(path: &Path, cubin: &[u8]) -> std::io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    std::fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(blake3::hash(cubin).as_bytes())?;
+    file.write_all(cubin)?;
+    file.persist(path)?;
+    Ok(())
+}

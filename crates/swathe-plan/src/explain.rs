@@ -1,0 +1,41 @@
+use datafusion::physical_plan::displayable;
+
+use crate::{Placement, Plan};
+
+/// How much EXPLAIN says about each operator.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// What it does.
+    Plan,
+    /// Also the rows that it produced and the time that it took.
+    Measured,
+}
+
+/// Appends one line for each operator of `plan`, indented from `depth`. `instead` may write the lines of a leaf
+/// itself, and says whether it did.
+pub fn render_plan(
+    plan: &Plan,
+    depth: usize,
+    placement: Option<&dyn Placement>,
+    detail: Detail,
+    lines: &mut Vec<String>,
+    instead: &mut dyn FnMut(&Plan, usize, &mut Vec<String>) -> bool,
+) {
+    if instead(plan, depth, lines) {
+        return;
+    }
+    let mut suffix = placement.and_then(|placement| placement.note(plan)).map_or(String::new(), |n| format!("  [{n}]"));
+    if let Some(metrics) = plan.metrics().filter(|_| detail == Detail::Measured)
+        && let Some(rows) = metrics.output_rows()
+    {
+        let seconds = metrics.elapsed_compute().unwrap_or(0) as f64 / 1e9;
+        suffix += &format!("  (rows={rows}, seconds={seconds:.3})");
+    }
+    // An operator that stands for several describes them on further lines.
+    for line in displayable(plan.as_ref()).one_line().to_string().lines() {
+        lines.push(format!("{}{line}{}", "  ".repeat(depth), std::mem::take(&mut suffix)));
+    }
+    for child in plan.children() {
+        render_plan(child, depth + 1, placement, detail, lines, instead);
+    }
+}

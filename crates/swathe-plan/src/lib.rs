@@ -1,0 +1,31 @@
+//! Planning that does not depend on where a query runs: float semantics, cutting a plan into stages, and the
+//! types through which the other crates meet. Depends on DataFusion alone.
+
+mod engine;
+mod explain;
+pub mod floats;
+mod message;
+mod resources;
+mod scan_projection;
+pub mod stages;
+mod usage;
+
+pub use engine::{Device, Engine, Placement};
+pub use explain::{Detail, render_plan};
+pub use message::{describe, describe_panic};
+pub use resources::{Resources, ThreadPool, available_cores};
+pub use scan_projection::lift_scan_projection;
+pub use usage::{StageMetrics, Usage};
+
+/// A physical operator and everything below it.
+pub type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;
+
+/// Every operator of `plan`, parents first.
+pub fn operators(plan: &Plan) -> Vec<&Plan> {
+    let (mut found, mut waiting) = (Vec::new(), vec![plan]);
+    while let Some(operator) = waiting.pop() {
+        found.push(operator);
+        waiting.extend(operator.children().into_iter().rev());
+    }
+    found
+}

@@ -1,0 +1,91 @@
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use serde::{Deserialize, Serialize};
+use tokio::runtime::{Builder, Handle, Runtime};
+
+use crate::Device;
+
+/// Plans and expressions are walked recursively. This holds the deepest that the query limits allow, in an
+/// unoptimised build. Only the pages that get used take memory.
+const STACK_BYTES: usize = 256 << 20;
+
+/// The number of cores that this process may use.
+pub fn available_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZeroUsize::get)
+}
+
+/// What one process may use.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Resources {
+    /// Threads that compute.
+    pub threads: usize,
+    /// Where operators run.
+    pub device: Device,
+    /// Bytes of host memory for operators' state.
+    pub memory_limit: Option<usize>,
+    /// Bytes of device memory.
+    pub gpu_memory_limit: Option<usize>,
+}
+
+impl Resources {
+    /// The memory pool and spill folder for these resources.
+    pub fn runtime_env(&self, scratch: Option<&Path>) -> Result<Arc<RuntimeEnv>> {
+        let mut builder = RuntimeEnvBuilder::new();
+        if let Some(limit) = self.memory_limit {
+            builder = builder.with_memory_pool(Arc::new(FairSpillPool::new(limit)));
+        }
+        if let Some(scratch) = scratch {
+            builder = builder.with_temp_file_path(scratch);
+        }
+        builder.build_arc()
+    }
+}
+
+/// Threads of our own, so that neither the caller's runtime nor its stack size matters. Dropping the pool ends
+/// its tasks without blocking, which makes that safe inside another runtime.
+#[derive(Debug)]
+pub struct ThreadPool {
+    handle: Handle,
+    runtime: Option<Runtime>,
+}
+
+impl ThreadPool {
+    /// Starts `threads` threads called `name`.
+    pub fn new(name: &str, threads: usize) -> Result<Self> {
+        let runtime = Builder::new_multi_thread()
+            .thread_name(name)
+            .worker_threads(threads)
+            .thread_stack_size(STACK_BYTES)
+            .enable_all()
+            .build()?;
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+    }
+
+    /// Spawns onto the pool.
+    pub fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    /// Runs `work` on the pool. Dropping the returned future stops it, and a panic in it becomes an error.
+    pub async fn run<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+        let task = {
+            let _inside = self.handle.enter();
+            SpawnedTask::spawn(work)
+        };
+        task.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+    }
+}
+
+impl Drop for ThreadPool {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}

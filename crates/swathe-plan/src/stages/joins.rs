@@ -1,0 +1,68 @@
+//! A join that collects its build side marks the build rows that found a match, in one process's memory. Spread
+//! over several tasks, it is right only if it never emits a row because of those marks (Ballista #2848, #2898).
+
+use datafusion::common::JoinType;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode};
+
+use crate::Plan;
+
+/// How the tasks of a join can share its build side.
+#[derive(PartialEq, Eq)]
+pub(super) enum Sharing {
+    /// Each task gets a copy.
+    Broadcast,
+    /// They cannot: one task probes with every row.
+    OneTask,
+}
+
+/// `None` unless `plan` is a join whose partitions all probe the same build side.
+pub(super) fn shared_build(plan: &Plan) -> Option<Sharing> {
+    let kind = if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
+        if *join.partition_mode() != PartitionMode::CollectLeft {
+            return None;
+        }
+        if join.null_aware {
+            return Some(Sharing::OneTask);
+        }
+        *join.join_type()
+    } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
+        *join.join_type()
+    } else {
+        plan.downcast_ref::<CrossJoinExec>().map(|_| JoinType::Inner)?
+    };
+    Some(match kind {
+        JoinType::Inner | JoinType::Right | JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark => {
+            Sharing::Broadcast
+        }
+        _ => Sharing::OneTask,
+    })
+}
+
+/// Shuffles both sides of a hash join that would otherwise be left to one task. It runs after DataFusion has
+/// chosen the sides and before it adds the shuffles.
+#[derive(Debug)]
+pub struct ShuffleUnsafeBroadcasts;
+
+impl PhysicalOptimizerRule for ShuffleUnsafeBroadcasts {
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        plan.transform_up(|plan| match plan.downcast_ref::<HashJoinExec>() {
+            Some(join) if !join.null_aware && shared_build(&plan) == Some(Sharing::OneTask) => {
+                join.builder().with_partition_mode(PartitionMode::Partitioned).build_exec().map(Transformed::yes)
+            }
+            _ => Ok(Transformed::no(plan)),
+        })
+        .data()
+    }
+
+    fn name(&self) -> &str {
+        "shuffle_unsafe_broadcasts"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}

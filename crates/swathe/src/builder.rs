@@ -1,0 +1,157 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use datafusion::common::{internal_datafusion_err, plan_err};
+use datafusion::error::Result as EngineResult;
+use datafusion::prelude::SessionContext;
+use swathe_cluster::{Client, PrivateCluster};
+use swathe_plan::{Device, Resources, ThreadPool, available_cores};
+use swathe_table::{DataFolder, PathTables};
+
+use crate::engine::{self, CATALOG, SCHEMA, make_engine};
+use crate::limits::{MOST_PARTITIONS, MOST_THREADS, MOST_WORKERS};
+use crate::runner::Runner;
+use crate::sql::PATH_SCHEMA;
+use crate::{Result, Session};
+
+/// What a program brings to its workers. Make one with `Setup::default()`.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Setup {}
+
+/// Lets [`SessionBuilder::workers`] start this program again as its worker processes. Call it first in `main`: in
+/// such a child it serves as the worker, and never returns.
+pub fn init(_: Setup) {
+    swathe_cluster::serve_if_child(make_engine);
+}
+
+/// The settings of a [`Session`]. Each has the meaning of the command-line flag of the same name.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct SessionBuilder {
+    data: Option<PathBuf>,
+    device: Device,
+    workers: Option<usize>,
+    cluster: Option<String>,
+    threads: Option<usize>,
+    partitions: Option<usize>,
+    memory_limit: Option<ByteSize>,
+    gpu_memory_limit: Option<ByteSize>,
+}
+
+impl SessionBuilder {
+    /// Makes each file or folder in `folder` a table of that name.
+    pub fn data(self, folder: impl Into<PathBuf>) -> Self {
+        Self { data: Some(folder.into()), ..self }
+    }
+
+    /// Where operators run.
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
+    }
+
+    /// Runs on a private cluster of `count` workers, which ends with the session. They are child processes if the
+    /// program has called [`init`], and threads of this process if not.
+    pub fn workers(self, count: usize) -> Self {
+        Self { workers: Some(count), ..self }
+    }
+
+    /// Runs on the existing cluster whose scheduler is at `url`.
+    pub fn cluster(self, url: impl Into<String>) -> Self {
+        Self { cluster: Some(url.into()), ..self }
+    }
+
+    /// Threads for each process. By default there is one for each core, and private workers divide the cores.
+    pub fn threads(self, count: usize) -> Self {
+        Self { threads: Some(count), ..self }
+    }
+
+    /// The partitions that work is divided into. By default, one for each thread that will run it.
+    pub fn partitions(self, count: usize) -> Self {
+        Self { partitions: Some(count), ..self }
+    }
+
+    /// The memory that operators may hold, in each process.
+    pub fn memory_limit(self, limit: ByteSize) -> Self {
+        Self { memory_limit: Some(limit), ..self }
+    }
+
+    /// The device memory that operators may hold, in each process.
+    pub fn gpu_memory_limit(self, limit: ByteSize) -> Self {
+        Self { gpu_memory_limit: Some(limit), ..self }
+    }
+
+    /// Starts the session, with its workers if it has any.
+    pub async fn build(self) -> Result<Session> {
+        self.check()?;
+        let threads = ThreadPool::new("swathe", self.threads.unwrap_or_else(available_cores))?;
+        let (runner, private) = threads.run(self.start()).await?;
+        Ok(Session::new(runner, threads, private))
+    }
+
+    fn check(&self) -> EngineResult<()> {
+        let counts = [
+            ("workers", self.workers, MOST_WORKERS),
+            ("threads", self.threads, MOST_THREADS),
+            ("partitions", self.partitions, MOST_PARTITIONS),
+        ];
+        for (name, count, most) in counts {
+            if let Some(count) = count.filter(|count| !(1..=most).contains(count)) {
+                return plan_err!("{name} is {count}, and must be from 1 to {most}");
+            }
+        }
+        if self.workers.is_some() && self.cluster.is_some() {
+            return plan_err!("give either workers, for a private cluster, or the URL of an existing one");
+        }
+        Ok(())
+    }
+
+    fn resources(&self, processes: usize) -> Resources {
+        let bytes = |limit: ByteSize| usize::try_from(limit.as_u64()).unwrap_or(usize::MAX);
+        Resources {
+            threads: self.threads.unwrap_or((available_cores() / processes).max(1)),
+            device: self.device,
+            memory_limit: self.memory_limit.map(bytes),
+            gpu_memory_limit: self.gpu_memory_limit.map(bytes),
+        }
+    }
+
+    async fn start(self) -> EngineResult<(Runner, Option<PrivateCluster>)> {
+        let mut own = self.resources(1);
+        if self.workers.is_some() || self.cluster.is_some() {
+            own.device = Device::Cpu;
+        }
+        let engine = make_engine(&own, None)?;
+        let runtime = Arc::clone(engine.state.runtime_env());
+        let data = self.data.as_ref().map(|folder| DataFolder::open(folder, Arc::clone(&runtime))).transpose()?;
+
+        let private = match self.workers {
+            Some(count) => {
+                Some(PrivateCluster::start(count, &self.resources(count), engine.clone(), make_engine).await?)
+            }
+            None => None,
+        };
+        let cluster = match private.as_ref().map(PrivateCluster::url).or(self.cluster) {
+            Some(url) => Some(Client::connect(&url).await?),
+            None => None,
+        };
+        let mut state = engine.state.clone();
+        if let Some(cluster) = &cluster {
+            if self.device == Device::Gpu && cluster.gpu().is_none() {
+                return plan_err!("no worker has a GPU; run `swathe doctor` where they run, or use --device auto");
+            }
+            state = engine::for_cluster(state);
+        }
+        let slots = cluster.as_ref().map_or(own.threads, Client::slots);
+        state.config_mut().options_mut().execution.target_partitions = self.partitions.unwrap_or(slots);
+
+        let context = SessionContext::new_with_state(state);
+        let catalog = context.catalog(CATALOG).ok_or_else(|| internal_datafusion_err!("the session has no catalog"))?;
+        catalog.register_schema(PATH_SCHEMA, Arc::new(PathTables(runtime)))?;
+        if let Some(data) = data {
+            catalog.register_schema(SCHEMA, Arc::new(data))?;
+        }
+        Ok((Runner { context, engine, cluster, device: self.device }, private))
+    }
+}

@@ -1,0 +1,198 @@
+use std::fmt;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{Int64Type, SchemaRef};
+use datafusion::arrow::util::display::FormatOptions;
+use datafusion::arrow::util::pretty::pretty_format_batches_with_options;
+use datafusion::common::{Column, plan_datafusion_err};
+use datafusion::dataframe::DataFrame as Inner;
+use futures::TryStreamExt;
+
+use crate::execution::Source;
+use crate::expr::{Expr, SortExpr, count, lit};
+use crate::sql::Task;
+use crate::{Execution, ParquetWrite, Result, Session};
+
+/// How many rows [`DataFrame::show`] prints.
+const SHOWN_ROWS: usize = 100;
+
+/// A lazy table. Each method that returns another only checks names and types; nothing runs until the frame is
+/// collected, streamed, counted, shown or written. Clone a frame to use it twice.
+#[derive(Clone)]
+#[must_use = "a dataframe does nothing until it is collected, streamed, shown or written"]
+pub struct DataFrame {
+    pub(crate) session: Session,
+    pub(crate) inner: Inner,
+}
+
+/// A dataframe's rows in groups, from [`DataFrame::group_by`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct GroupBy {
+    frame: DataFrame,
+    keys: Vec<Expr>,
+}
+
+impl GroupBy {
+    /// One row for each group: its keys, then `aggregates`.
+    pub fn agg(self, aggregates: impl IntoIterator<Item = Expr>) -> Result<DataFrame> {
+        self.frame.then(|inner| inner.aggregate(self.keys, aggregates.into_iter().collect()))
+    }
+}
+
+impl DataFrame {
+    pub(crate) fn then(self, step: impl FnOnce(Inner) -> datafusion::error::Result<Inner>) -> Result<Self> {
+        Ok(Self { inner: step(self.inner)?, session: self.session })
+    }
+
+    /// The column with exactly this name.
+    pub(crate) fn column(&self, name: &str) -> Result<Column> {
+        Ok(self.inner.schema().qualified_field_with_unqualified_name(name)?.into())
+    }
+
+    /// The names and types of the columns.
+    pub fn schema(&self) -> SchemaRef {
+        Arc::clone(self.inner.schema().inner())
+    }
+
+    /// An expression over this frame's columns, written in SQL.
+    pub fn expr(&self, sql: &str) -> Result<Expr> {
+        crate::sql::checked_tokens(sql)?;
+        Ok(self.inner.parse_sql_expr(sql)?)
+    }
+
+    /// These expressions, as the only columns.
+    pub fn select(self, columns: impl IntoIterator<Item = Expr>) -> Result<Self> {
+        self.then(|inner| inner.select(columns))
+    }
+
+    /// The rows for which `condition` is true.
+    pub fn filter(self, condition: Expr) -> Result<Self> {
+        self.then(|inner| inner.filter(condition))
+    }
+
+    /// Adds a column, or replaces the one of that name. It may use a window.
+    pub fn with_column(self, name: &str, value: Expr) -> Result<Self> {
+        self.then(|inner| inner.with_column(name, value))
+    }
+
+    /// Renames the column called exactly `from`.
+    pub fn rename(self, from: &str, to: &str) -> Result<Self> {
+        let from = self.column(from)?;
+        if from.name != to && self.inner.schema().has_column_with_unqualified_name(to) {
+            return Err(plan_datafusion_err!("cannot rename {} to {to}, which is a column already", from.name).into());
+        }
+        let renamed = |column: Column| if column == from { Expr::from(column).alias(to) } else { column.into() };
+        let columns: Vec<_> = self.inner.schema().columns().into_iter().map(renamed).collect();
+        self.select(columns)
+    }
+
+    /// Removes the columns with exactly these names.
+    pub fn drop_columns(self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        let dropped = names.into_iter().map(|name| self.column(name.as_ref())).collect::<Result<Vec<_>>>()?;
+        let kept = self.inner.schema().columns().into_iter().filter(|column| !dropped.contains(column));
+        self.select(kept.map(Expr::from))
+    }
+
+    /// Names the frame, so that `col("name.x")` tells its columns from another's in a join.
+    pub fn alias(self, name: &str) -> Result<Self> {
+        self.then(|inner| inner.alias(name))
+    }
+
+    /// Groups the rows by `keys`. With none, all rows are one group.
+    pub fn group_by(self, keys: impl IntoIterator<Item = Expr>) -> GroupBy {
+        GroupBy { frame: self, keys: keys.into_iter().collect() }
+    }
+
+    /// Sorts by `keys`, such as `col("x").desc()`.
+    pub fn sort(self, keys: impl IntoIterator<Item = SortExpr>) -> Result<Self> {
+        self.then(|inner| inner.sort(keys.into_iter().collect()))
+    }
+
+    /// At most the first `rows` rows.
+    pub fn limit(self, rows: usize) -> Result<Self> {
+        self.then(|inner| inner.limit(0, Some(rows.min(i64::MAX as usize))))
+    }
+
+    /// The rows of both frames, duplicates included. Columns are matched by name, and both must have the same.
+    pub fn union(self, other: Self) -> Result<Self> {
+        let (ours, theirs) = (self.schema(), other.schema());
+        if let Some(extra) = theirs.fields().iter().find(|field| ours.index_of(field.name()).is_err()) {
+            return Err(plan_datafusion_err!("only one side of the union has the column {}", extra.name()).into());
+        }
+        let matched =
+            ours.fields().iter().map(|field| other.column(field.name()).map(Expr::from)).collect::<Result<Vec<_>>>()?;
+        let other = other.select(matched)?;
+        self.then(|inner| inner.union(other.inner))
+    }
+
+    /// One of each row.
+    pub fn distinct(self) -> Result<Self> {
+        self.then(Inner::distinct)
+    }
+
+    /// Starts the query, and gives its batches as they come.
+    pub fn stream(self) -> Execution {
+        self.start(Task::Query)
+    }
+
+    pub(crate) fn start(self, task: impl FnOnce(datafusion::logical_expr::LogicalPlan) -> Task) -> Execution {
+        Execution::start(&self.session, Source::Task(Box::new(task(self.inner.into_unoptimized_plan()))))
+    }
+
+    /// All of the rows.
+    pub async fn collect(self) -> Result<Vec<RecordBatch>> {
+        self.stream().try_collect().await
+    }
+
+    /// How many rows there are.
+    pub async fn count(self) -> Result<u64> {
+        let counts = self.group_by([]).agg([count(lit(1))])?.collect().await?;
+        Ok(counts
+            .iter()
+            .flat_map(|batch| batch.column(0).as_primitive::<Int64Type>().values())
+            .sum::<i64>()
+            .unsigned_abs())
+    }
+
+    /// Prints the first 100 rows as a table, and says so if there are more.
+    pub async fn show(self) -> Result<()> {
+        let schema = self.schema();
+        let batches = self.limit(SHOWN_ROWS + 1)?.collect().await?;
+        let rows =
+            datafusion::arrow::compute::concat_batches(&batches.first().map_or(schema, RecordBatch::schema), &batches)?;
+        let shown = [rows.slice(0, rows.num_rows().min(SHOWN_ROWS))];
+        let table = pretty_format_batches_with_options(&shown, &FormatOptions::new().with_null("NULL"))?;
+        let more = if rows.num_rows() > SHOWN_ROWS {
+            format!("\nThese are the first {SHOWN_ROWS} rows.")
+        } else {
+            String::new()
+        };
+        Ok(writeln!(std::io::stdout(), "{table}{more}")?)
+    }
+
+    /// How the query would run: its stages, shuffles and devices, and why a step is not on the GPU.
+    pub async fn explain(self) -> Result<String> {
+        let explain = self.start(|plan| Task::Explain { task: Box::new(Task::Query(plan)), analyze: false });
+        let batches: Vec<_> = explain.try_collect().await?;
+        Ok(batches
+            .iter()
+            .flat_map(|batch| batch.column(0).as_string::<i32>().iter().flatten())
+            .collect::<Vec<_>>()
+            .join("\n"))
+    }
+
+    /// Writes the rows as a new Parquet table when awaited. A path that ends in `.parquet` becomes one file.
+    pub fn write_parquet(self, target: impl AsRef<Path>) -> ParquetWrite {
+        ParquetWrite::new(self, target.as_ref())
+    }
+}
+
+impl fmt::Debug for DataFrame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.inner.logical_plan().display_indent())
+    }
+}

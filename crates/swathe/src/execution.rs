@@ -1,0 +1,116 @@
+use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use futures::{FutureExt, Stream, TryStreamExt};
+use swathe_plan::describe_panic;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use crate::metrics::Tracker;
+use crate::runner::Runner;
+use crate::sql::{self, Task};
+use crate::{Metrics, Result, Session};
+
+/// A statement runs at most this many batches ahead of its reader.
+const BATCHES_AHEAD: usize = 2;
+
+pub(crate) enum Source {
+    Sql(String),
+    Task(Box<Task>),
+}
+
+/// A running statement, as a stream of its batches. Dropping it cancels the statement.
+#[must_use = "a statement is cancelled when its execution is dropped"]
+pub struct Execution {
+    batches: mpsc::Receiver<Result<RecordBatch>>,
+    task: JoinHandle<()>,
+    pub(crate) tracker: Arc<Tracker>,
+    _session: Session,
+}
+
+impl Execution {
+    pub(crate) fn start(session: &Session, source: Source) -> Self {
+        let (sender, batches) = mpsc::channel(BATCHES_AHEAD);
+        let (runner, tracker) = (Arc::clone(&session.runner), Arc::new(Tracker::default()));
+        let shared = Arc::clone(&tracker);
+        let task = session.threads().handle().spawn(async move {
+            let outcome = AssertUnwindSafe(produce(&runner, source, &shared, &sender)).catch_unwind().await;
+            shared.finish();
+            if let Err(error) = outcome.unwrap_or_else(|panic| Err(describe_panic(&*panic))) {
+                let _ = sender.send(Err(error.into())).await;
+            }
+        });
+        Self { batches, task, tracker, _session: session.clone() }
+    }
+
+    /// The next batch, or `None` at the end. For those who would rather not name the `Stream` trait.
+    pub async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        self.try_next().await
+    }
+
+    /// The columns of the result. They are known by the first batch or the end, whichever comes first. A statement
+    /// that has no result, such as COPY, never has any.
+    pub fn schema(&self) -> Option<SchemaRef> {
+        self.tracker.state.lock().schema.clone()
+    }
+
+    /// A rough share of the work that is done, from 0 to 1.
+    pub fn progress(&self) -> f64 {
+        self.tracker.progress()
+    }
+
+    /// What a statement with no result has done, in words, once it has ended.
+    pub fn summary(&self) -> Option<String> {
+        self.tracker.state.lock().summary.clone()
+    }
+
+    /// What the statement did.
+    pub fn metrics(&self) -> Metrics {
+        self.tracker.metrics()
+    }
+
+    /// Cancels the statement, and waits until a write that it had begun is removed.
+    pub async fn cancel(mut self) {
+        self.task.abort();
+        let _ = (&mut self.task).await;
+    }
+}
+
+async fn produce(
+    runner: &Runner,
+    source: Source,
+    tracker: &Tracker,
+    sender: &mpsc::Sender<Result<RecordBatch>>,
+) -> datafusion::error::Result<()> {
+    let task = match source {
+        Source::Sql(sql) => sql::plan(&runner.context.state(), &sql).await?,
+        Source::Task(task) => *task,
+    };
+    let Some(mut batches) = runner.run(task, tracker).await? else { return Ok(()) };
+    tracker.state.lock().schema = Some(batches.schema());
+    while let Some(batch) = batches.try_next().await? {
+        tracker.state.lock().rows += batch.num_rows() as u64;
+        if batch.num_rows() > 0 && sender.send(Ok(batch)).await.is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+impl Stream for Execution {
+    type Item = Result<RecordBatch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.batches.poll_recv(context)
+    }
+}
+
+impl Drop for Execution {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}

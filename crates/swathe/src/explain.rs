@@ -1,0 +1,74 @@
+//! EXPLAIN: stages, shuffles, devices, and why a step is not on the GPU.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, StringArray};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::plan_err;
+use datafusion::error::Result;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::memory::MemoryStream;
+use futures::TryStreamExt;
+use swathe_plan::{Detail, Device, render_plan};
+
+use crate::metrics::Tracker;
+use crate::runner::{Route, Runner};
+use crate::sql::Task;
+
+/// In the metadata of an EXPLAIN's schema.
+const PLAN_MARK: &str = "swathe.plan";
+
+/// Whether rows of this schema are the lines of an EXPLAIN.
+pub fn is_plan(schema: &Schema) -> bool {
+    schema.metadata().contains_key(PLAN_MARK)
+}
+
+impl Runner {
+    /// One row for each line. With `analyze` the task is run first.
+    pub async fn explain(&self, task: Task, analyze: bool, tracker: &Tracker) -> Result<SendableRecordBatchStream> {
+        let (write, plan) = match &task {
+            Task::Query(plan) => (None, self.physical_plan(plan).await?),
+            Task::Copy { rows, target, partition_by } => {
+                let (write, plan) = self.plan_write(rows, target, partition_by).await?;
+                (Some((write, target)), plan)
+            }
+            _ => return plan_err!("EXPLAIN takes a query or a COPY"),
+        };
+        let route = self.route(plan)?;
+        match write {
+            _ if !analyze => {}
+            Some((write, target)) => self.write(write, target, &route, tracker).await?,
+            None => self.start(&route, tracker).await?.try_for_each(|_| async { Ok(()) }).await?,
+        }
+
+        let lines = self.lines(&route, if analyze { Detail::Measured } else { Detail::Plan }, tracker)?;
+        let mark = HashMap::from([(PLAN_MARK.to_string(), String::new())]);
+        let schema = Arc::new(Schema::new_with_metadata(vec![Field::new("plan", DataType::Utf8, false)], mark));
+        let batch = RecordBatch::try_new(Arc::clone(&schema), vec![Arc::new(StringArray::from(lines))])?;
+        Ok(Box::pin(MemoryStream::try_new(vec![batch], schema, None)?))
+    }
+
+    fn lines(&self, route: &Route, detail: Detail, tracker: &Tracker) -> Result<Vec<String>> {
+        let device =
+            |gpu: Option<&str>| gpu.map_or("the CPU".to_string(), |name| format!("a GPU ({name}) and the CPU"));
+        match route {
+            Route::Local { plan, placement, not_on_cluster } => {
+                let gpu = placement.as_ref().and_then(|placement| placement.device_name());
+                let mut lines = vec![format!("Runs in this process, on {}", device(gpu.as_deref()))];
+                lines.extend(not_on_cluster.iter().map(|reason| format!("Not on the cluster: {reason}")));
+                render_plan(plan, 1, placement.as_deref(), detail, &mut lines, &mut |_, _, _| false);
+                Ok(lines)
+            }
+            Route::Cluster(client, job) => {
+                let gpu = client.gpu().filter(|_| self.device != Device::Cpu);
+                let plural = if client.workers() == 1 { "" } else { "s" };
+                let mut lines = vec![format!("Runs on {} worker{plural}, on {}", client.workers(), device(gpu))];
+                lines.extend(job.explain(gpu.map(|_| self.engine.placement.as_ref()))?);
+                let stages = tracker.metrics().stages.into_iter().zip(1..);
+                lines.extend(stages.map(|(stage, number)| format!("Measured, stage {number}: {stage}")));
+                Ok(lines)
+            }
+        }
+    }
+}

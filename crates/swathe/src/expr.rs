@@ -1,0 +1,84 @@
+//! Expressions for dataframes. They are DataFusion's own, and any that is not here can be written in SQL with
+//! [`DataFrame::expr`](crate::DataFrame::expr).
+//!
+//! [`col`] reads a name as SQL does, so `col("Fare")` means `fare`, and `col("t.x")` is a column of `t`. [`ident`]
+//! takes a name exactly as it is.
+
+use datafusion::common::plan_datafusion_err;
+pub use datafusion::functions::core::expr_fn::coalesce;
+pub use datafusion::functions_aggregate::expr_fn::{avg, count, count_distinct, max, min, sum};
+pub use datafusion::functions_window::expr_fn::{dense_rank, rank, row_number};
+use datafusion::logical_expr::expr::WindowFunction;
+pub use datafusion::logical_expr::{Expr, SortExpr, cast, col, ident, lit, when};
+use datafusion::logical_expr::{WindowFrame, WindowUDF};
+
+use crate::Result;
+
+/// The value of `expr` in the row that is `rows` before the current one in its window.
+pub fn lag(expr: Expr, rows: u32) -> Expr {
+    shifted(&datafusion::functions_window::lead_lag::lag_udwf(), expr, rows)
+}
+
+/// The value of `expr` in the row that is `rows` after the current one in its window.
+pub fn lead(expr: Expr, rows: u32) -> Expr {
+    shifted(&datafusion::functions_window::lead_lag::lead_udwf(), expr, rows)
+}
+
+fn shifted(function: &WindowUDF, expr: Expr, rows: u32) -> Expr {
+    function.call(vec![expr, lit(i64::from(rows))])
+}
+
+/// Methods that Swathe adds to [`Expr`].
+pub trait ExprExt: sealed::Sealed {
+    /// Ascending, with NULLs last, as in SQL.
+    fn asc(self) -> SortExpr;
+
+    /// Descending, with NULLs first, as in SQL.
+    fn desc(self) -> SortExpr;
+
+    /// An aggregate or window function `OVER (PARTITION BY .. ORDER BY ..)`. As in SQL, an aggregate with an order
+    /// is a running one.
+    fn over(
+        self,
+        partition_by: impl IntoIterator<Item = Expr>,
+        order_by: impl IntoIterator<Item = SortExpr>,
+    ) -> Result<Expr>;
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for super::Expr {}
+}
+
+impl ExprExt for Expr {
+    fn asc(self) -> SortExpr {
+        self.sort(true, false)
+    }
+
+    fn desc(self) -> SortExpr {
+        self.sort(false, true)
+    }
+
+    fn over(
+        self,
+        partition_by: impl IntoIterator<Item = Expr>,
+        order_by: impl IntoIterator<Item = SortExpr>,
+    ) -> Result<Expr> {
+        let mut window = match self {
+            Expr::WindowFunction(window) => *window,
+            Expr::AggregateFunction(call) => {
+                let mut window = WindowFunction::new(call.func, call.params.args);
+                (window.params.distinct, window.params.filter) = (call.params.distinct, call.params.filter);
+                window
+            }
+            other => {
+                return Err(plan_datafusion_err!("`over` takes an aggregate or a window function, not {other}").into());
+            }
+        };
+        window.params.partition_by = partition_by.into_iter().collect();
+        window.params.order_by = order_by.into_iter().collect();
+        // Rows that tie share a running value, so the order is not taken to be strict.
+        window.params.window_frame = WindowFrame::new((!window.params.order_by.is_empty()).then_some(false));
+        Ok(window.into())
+    }
+}

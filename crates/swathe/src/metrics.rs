@@ -1,0 +1,139 @@
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+use parking_lot::Mutex;
+use swathe_cluster::JobLog;
+use swathe_plan::{Placement, Plan, StageMetrics, Usage, operators};
+
+/// What a statement did. It is whole once the statement has ended.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Metrics {
+    /// Rows returned, or written.
+    pub rows: u64,
+    /// Bytes that stages wrote for later stages. Without a cluster there are none.
+    pub shuffle_bytes: u64,
+    /// Bytes that operators wrote to disk for lack of memory.
+    pub spill_bytes: u64,
+    /// Tasks that failed and were run again.
+    pub retries: usize,
+    /// How many operators ran on a GPU.
+    pub gpu_operators: usize,
+    /// Why others did not, each as `operator: reason`. Empty where no GPU is in use.
+    pub fallbacks: Vec<String>,
+    /// The stages that ran on a cluster, in order.
+    pub stages: Vec<Stage>,
+}
+
+/// One stage of a statement that ran on a cluster.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stage {
+    /// The tasks that it was divided into.
+    pub tasks: usize,
+    /// Rows that it produced.
+    pub rows: u64,
+    /// Bytes that it wrote for later stages.
+    pub shuffle_bytes: u64,
+    /// How many of its operators ran on a GPU.
+    pub gpu_operators: usize,
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { tasks, rows, shuffle_bytes, gpu_operators } = self;
+        write!(
+            f,
+            "tasks={tasks}, rows={rows}, shuffled={}, gpu_operators={gpu_operators}",
+            ByteSize(*shuffle_bytes).display().si()
+        )
+    }
+}
+
+/// What a running statement shares with whoever started it.
+#[derive(Default)]
+pub(crate) struct Tracker {
+    pub job: Mutex<JobLog>,
+    pub state: Mutex<Observed>,
+}
+
+#[derive(Default)]
+pub(crate) struct Observed {
+    pub schema: Option<SchemaRef>,
+    pub rows: u64,
+    pub files: usize,
+    pub summary: Option<String>,
+    local: Option<(Plan, Option<Arc<dyn Placement>>)>,
+    /// Each scan of the local plan, and the rows that it is expected to read.
+    scans: Vec<(Plan, usize)>,
+    usage: Usage,
+}
+
+impl Tracker {
+    /// Watches a plan that runs in this process.
+    pub fn follow(&self, plan: Plan, placement: Option<Arc<dyn Placement>>) {
+        let expected = |scan: &Plan| {
+            let statistics = StatisticsContext::new().compute(scan.as_ref(), &StatisticsArgs::new()).ok()?;
+            Some((Arc::clone(scan), *statistics.num_rows.get_value()?))
+        };
+        let scans = operators(&plan)
+            .into_iter()
+            .filter(|operator| operator.children().is_empty())
+            .filter_map(expected)
+            .collect();
+        let mut state = self.state.lock();
+        (state.scans, state.local) = (scans, Some((plan, placement)));
+    }
+
+    /// Takes the local plan's measurements and lets go of it, since it holds its joins' hash tables.
+    pub fn finish(&self) {
+        let mut state = self.state.lock();
+        if let Some((plan, placement)) = state.local.take() {
+            state.usage = Usage::of(&plan, placement.as_deref());
+        }
+        state.scans.clear();
+    }
+
+    /// Records the outcome of a statement that returns no rows.
+    pub fn report(&self, rows: u64, files: usize, summary: String) {
+        let mut state = self.state.lock();
+        (state.rows, state.files, state.summary) = (rows, files, Some(summary));
+    }
+
+    pub fn progress(&self) -> f64 {
+        let state = self.state.lock();
+        let read = |(scan, expected): &(Plan, usize)| Some(scan.metrics()?.output_rows()?.min(*expected));
+        match state.scans.iter().map(|(_, expected)| expected).sum::<usize>() {
+            0 => self.job.lock().progress,
+            expected => state.scans.iter().filter_map(read).sum::<usize>() as f64 / expected as f64,
+        }
+    }
+
+    pub fn metrics(&self) -> Metrics {
+        let (state, job) = (self.state.lock(), self.job.lock());
+        let usages = || job.stages.iter().map(|stage| &stage.usage).chain([&state.usage]);
+        let stage = |stage: &StageMetrics| Stage {
+            tasks: stage.tasks,
+            rows: stage.rows,
+            shuffle_bytes: stage.shuffle_bytes,
+            gpu_operators: stage.usage.gpu_operators,
+        };
+        Metrics {
+            rows: state.rows,
+            shuffle_bytes: job.stages.iter().map(|stage| stage.shuffle_bytes).sum(),
+            spill_bytes: usages().map(|usage| usage.spill_bytes).sum(),
+            retries: job.stages.iter().map(|stage| stage.retries).sum(),
+            gpu_operators: usages().map(|usage| usage.gpu_operators).sum(),
+            fallbacks: usages()
+                .flat_map(|usage| usage.fallbacks.clone())
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect(),
+            stages: job.stages.iter().map(stage).collect(),
+        }
+    }
+}

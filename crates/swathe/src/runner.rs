@@ -1,0 +1,157 @@
+//! Takes a task from a logical plan to batches, in this process or on the cluster.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::datatypes::UInt64Type;
+use datafusion::datasource::{MemTable, provider_as_source};
+use datafusion::error::Result;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, LogicalPlanBuilder, Statement, UNNAMED_TABLE};
+use datafusion::physical_plan::execute_stream;
+use datafusion::prelude::SessionContext;
+use futures::TryStreamExt;
+use swathe_cluster::{Client, Job};
+use swathe_plan::{Device, Engine, Placement, Plan, describe, floats};
+use swathe_table::Write;
+
+use crate::limits;
+use crate::metrics::Tracker;
+use crate::sql::Task;
+
+pub(crate) struct Runner {
+    pub context: SessionContext,
+    pub engine: Engine,
+    pub cluster: Option<Client>,
+    pub device: Device,
+}
+
+/// Where a plan will run.
+pub(crate) enum Route<'a> {
+    Local {
+        plan: Plan,
+        /// The placement that the plan was given.
+        placement: Option<Arc<dyn Placement>>,
+        /// Why the session's cluster cannot run it.
+        not_on_cluster: Option<String>,
+    },
+    Cluster(&'a Client, Job),
+}
+
+impl Runner {
+    /// The task's rows, or `None` if it is not a kind that has any.
+    pub async fn run(&self, task: Task, tracker: &Tracker) -> Result<Option<SendableRecordBatchStream>> {
+        match task {
+            Task::Query(plan) => self.query(&plan, tracker).await.map(Some),
+            Task::Copy { rows, target, partition_by } => {
+                let (write, plan) = self.plan_write(&rows, &target, &partition_by).await?;
+                self.write(write, &target, &self.route(plan)?, tracker).await.map(|()| None)
+            }
+            Task::Explain { task, analyze } => self.explain(*task, analyze, tracker).await.map(Some),
+            Task::Command(plan) => self.command(plan, tracker).await,
+        }
+    }
+
+    pub async fn physical_plan(&self, plan: &LogicalPlan) -> Result<Plan> {
+        limits::check_plan(plan)?;
+        let state = self.context.state();
+        let optimized = floats::order_floats(state.optimize(plan)?)?;
+        state.query_planner().create_physical_plan(&optimized, &state).await
+    }
+
+    pub fn route(&self, plan: Plan) -> Result<Route<'_>> {
+        let not_on_cluster = match &self.cluster {
+            Some(client) => match Job::new(&plan, &self.engine, self.device != Device::Cpu) {
+                Ok(job) => return Ok(Route::Cluster(client, job)),
+                Err(reason) => Some(describe(&reason)),
+            },
+            None => None,
+        };
+        let placement = Some(Arc::clone(&self.engine.placement)).filter(|placement| placement.applies_to(&plan));
+        let plan = match &placement {
+            Some(placement) => placement.place(plan)?,
+            None => plan,
+        };
+        Ok(Route::Local { plan, placement, not_on_cluster })
+    }
+
+    pub async fn start(&self, route: &Route<'_>, tracker: &Tracker) -> Result<SendableRecordBatchStream> {
+        match route {
+            Route::Local { plan, placement, .. } => {
+                tracker.follow(Arc::clone(plan), placement.clone());
+                execute_stream(Arc::clone(plan), self.context.task_ctx())
+            }
+            Route::Cluster(client, job) => client.run(job, &self.engine, &tracker.job).await,
+        }
+    }
+
+    async fn query(&self, plan: &LogicalPlan, tracker: &Tracker) -> Result<SendableRecordBatchStream> {
+        self.start(&self.route(self.physical_plan(plan).await?)?, tracker).await
+    }
+
+    pub async fn plan_write(&self, rows: &LogicalPlan, target: &str, partition_by: &[String]) -> Result<(Write, Plan)> {
+        let input = self.physical_plan(rows).await?;
+        let write = Write::new(target, Arc::clone(rows.schema().inner()), partition_by)?;
+        let plan = write.plan(input);
+        Ok((write, plan))
+    }
+
+    pub async fn write(&self, write: Write, target: &str, route: &Route<'_>, tracker: &Tracker) -> Result<()> {
+        write.begin()?;
+        let reports: Vec<_> = self.start(route, tracker).await?.try_collect().await?;
+        let written = write.commit(&reports)?;
+        let summary = format!(
+            "wrote {} in {} to '{target}'",
+            counted(written.rows, "row"),
+            counted(written.files as u64, "file")
+        );
+        tracker.report(written.rows, written.files, summary);
+        Ok(())
+    }
+
+    async fn command(&self, mut plan: LogicalPlan, tracker: &Tracker) -> Result<Option<SendableRecordBatchStream>> {
+        let (mut rows, mut summary) = (0, String::new());
+        match &mut plan {
+            LogicalPlan::Statement(Statement::Execute(_)) => {
+                let prepared = self.context.execute_logical_plan(plan).await?.into_unoptimized_plan();
+                return self.query(&prepared, tracker).await.map(Some);
+            }
+            LogicalPlan::Dml(change) => {
+                let operation = change.op.name().to_string();
+                let counts: Vec<RecordBatch> = self.query(&plan, tracker).await?.try_collect().await?;
+                rows = counts.iter().flat_map(|count| count.column(0).as_primitive::<UInt64Type>().values()).sum();
+                tracker.report(rows, 0, format!("{}: {}", operation.to_lowercase(), counted(rows, "row")));
+                return Ok(None);
+            }
+            // DataFusion would run the query itself, in this process and on the CPU.
+            LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table))
+                if table.or_replace || !self.context.table_exist(table.name.clone())? =>
+            {
+                let stream = self.query(&table.input, tracker).await?;
+                let (schema, batches) = (stream.schema(), stream.try_collect::<Vec<_>>().await?);
+                rows = batches.iter().map(|batch| batch.num_rows() as u64).sum();
+                summary = format!("created table {} with {}", table.name, counted(rows, "row"));
+                let stored = MemTable::try_new(schema, vec![batches])?;
+                table.input = Arc::new(
+                    LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(Arc::new(stored)), None)?.build()?,
+                );
+            }
+            LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)) => {
+                summary = format!("table {} exists", table.name)
+            }
+            LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) => {
+                summary = format!("created table {}", table.name)
+            }
+            LogicalPlan::Ddl(DdlStatement::CreateView(view)) => summary = format!("created view {}", view.name),
+            _ => summary += "done",
+        }
+        // A command that DataFusion cannot carry out comes back as it was, and fails when it is run.
+        self.context.execute_logical_plan(plan).await?.collect().await?;
+        tracker.report(rows, 0, summary);
+        Ok(None)
+    }
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

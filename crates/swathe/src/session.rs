@@ -1,0 +1,142 @@
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::catalog::TableProvider;
+use datafusion::common::{TableReference, plan_datafusion_err};
+use datafusion::datasource::{MemTable, provider_as_source};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use futures::TryStreamExt;
+use swathe_cluster::PrivateCluster;
+use swathe_plan::ThreadPool;
+use swathe_table::ParquetTable;
+
+use crate::engine::{CATALOG, SCHEMA};
+use crate::execution::Source;
+use crate::runner::Runner;
+use crate::sql::{self, Task};
+use crate::{DataFrame, Execution, Result, SessionBuilder};
+
+/// Tables, settings, and the threads or workers that run queries. Clones share all of them. Workers stop when the
+/// last clone is dropped, along with the dataframes and executions that came from it.
+#[derive(Clone)]
+pub struct Session {
+    pub(crate) runner: Arc<Runner>,
+    owned: Arc<Owned>,
+}
+
+/// What running tasks do not keep alive.
+struct Owned {
+    threads: ThreadPool,
+    _private: Option<PrivateCluster>,
+    runner: Arc<Runner>,
+}
+
+impl Drop for Owned {
+    /// A task that is still stopping holds the spill folder, and the process may not wait for it.
+    fn drop(&mut self) {
+        for folder in self.runner.engine.state.runtime_env().disk_manager.temp_dir_paths() {
+            let _ = std::fs::remove_dir_all(folder);
+        }
+    }
+}
+
+impl Session {
+    /// The default settings: this process, all its cores, and a GPU if there is one.
+    pub fn builder() -> SessionBuilder {
+        SessionBuilder::default()
+    }
+
+    pub(crate) fn new(runner: Runner, threads: ThreadPool, private: Option<PrivateCluster>) -> Self {
+        let runner = Arc::new(runner);
+        Self { owned: Arc::new(Owned { threads, _private: private, runner: Arc::clone(&runner) }), runner }
+    }
+
+    pub(crate) fn threads(&self) -> &ThreadPool {
+        &self.owned.threads
+    }
+
+    /// Plans one statement. A query becomes a lazy dataframe. Any other statement runs now, and gives its result:
+    /// the lines of an EXPLAIN, or else a dataframe with no rows.
+    pub async fn sql(&self, sql: &str) -> Result<DataFrame> {
+        let (state, sql) = (self.runner.context.state(), sql.to_string());
+        let task = match self.threads().run(async move { sql::plan(&state, &sql).await }).await? {
+            Task::Query(plan) => return Ok(self.frame(plan)),
+            task => task,
+        };
+        let mut execution = Execution::start(self, Source::Task(Box::new(task)));
+        let batches: Vec<_> = (&mut execution).try_collect().await?;
+        match execution.schema() {
+            Some(schema) => self.scan("result", Arc::new(MemTable::try_new(schema, vec![batches])?)),
+            None => Ok(self.frame(LogicalPlanBuilder::empty(false).build()?)),
+        }
+    }
+
+    /// Starts one statement of any kind, with progress and metrics. Errors come from the stream.
+    pub fn execute(&self, sql: &str) -> Execution {
+        Execution::start(self, Source::Sql(sql.to_string()))
+    }
+
+    /// The table in a Parquet file, folder or glob. Hive folders become columns.
+    pub async fn read_parquet(&self, location: impl AsRef<Path>) -> Result<DataFrame> {
+        let location = location.as_ref().to_string_lossy().into_owned();
+        let (name, runtime) = (sql::alias_for(&location), self.runner.context.runtime_env());
+        let table = self.threads().run(async move { ParquetTable::open(&location, &runtime).await }).await?;
+        self.scan(&name, Arc::new(table))
+    }
+
+    /// A table of batches that have one schema. There must be at least one, which may be empty.
+    pub fn read_batches(&self, batches: impl IntoIterator<Item = RecordBatch>) -> Result<DataFrame> {
+        let batches: Vec<_> = batches.into_iter().collect();
+        let first =
+            batches.first().ok_or_else(|| plan_datafusion_err!("there is no batch; an empty one gives the schema"))?;
+        self.scan("batches", Arc::new(MemTable::try_new(first.schema(), vec![batches])?))
+    }
+
+    /// The table or view called `name`, which is read as in SQL.
+    pub async fn table(&self, name: &str) -> Result<DataFrame> {
+        let (runner, table) = (Arc::clone(&self.runner), TableReference::from(name));
+        let open = async move {
+            if !runner.context.table_exist(table.clone())? {
+                return Err(sql::unknown_table(table.table()));
+            }
+            runner.context.table(table).await
+        };
+        Ok(self.frame(self.threads().run(open).await?.into_unoptimized_plan()))
+    }
+
+    /// Gives `frame` a name in SQL, as a view. Another view or table that the session created under it is replaced.
+    pub fn register(&self, name: &str, frame: &DataFrame) -> Result<()> {
+        let context = &self.runner.context;
+        // A table of the data folder cannot be removed, and is hidden instead.
+        let _ = context.deregister_table(name);
+        context.register_table(name, frame.inner.clone().into_view())?;
+        Ok(())
+    }
+
+    /// The names of the tables and views, in order.
+    pub fn table_names(&self) -> Vec<String> {
+        let schema = self.runner.context.catalog(CATALOG).and_then(|catalog| catalog.schema(SCHEMA));
+        let mut names = schema.map(|schema| schema.table_names()).unwrap_or_default();
+        names.sort();
+        names
+    }
+
+    fn scan(&self, name: &str, table: Arc<dyn TableProvider>) -> Result<DataFrame> {
+        Ok(self.frame(LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(table), None)?.build()?))
+    }
+
+    pub(crate) fn frame(&self, plan: LogicalPlan) -> DataFrame {
+        DataFrame {
+            session: self.clone(),
+            inner: datafusion::dataframe::DataFrame::new(self.runner.context.state(), plan),
+        }
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").field("device", &self.runner.device).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,84 @@
+-- What `swathe doctor --check-gpu` compares on the GPU and the CPU, besides TPC-H. The first query makes the table
+-- `samples`. Each check must run with no fallback, unless its line names the one that it must have; one marked
+-- `split` gets very little device memory. A check's key columns come before its floats.
+SELECT
+    value AS id,
+    CASE WHEN value % 11 > 0 THEN CAST(value % 7 - 3 AS TINYINT) END AS tiny,
+    CASE WHEN value % 13 > 0 THEN CAST(value * 7919 % 2001 - 1000 AS INT) END AS small,
+    CASE value % 17 WHEN 0 THEN NULL WHEN 1 THEN 9223372036854775807 WHEN 2 THEN -9223372036854775807
+        ELSE value * 2654435761 % 1000000007 - 500000000 END AS big,
+    CAST(value * 40503 % 4294967295 AS INT UNSIGNED) AS unsigned,
+    CASE WHEN value % 19 > 0 THEN value % 1000 / 7.0 END AS amount,
+    CAST(CASE value % 9 WHEN 0 THEN NULL WHEN 1 THEN 'NaN' WHEN 2 THEN '-0.0' WHEN 3 THEN '0.0' WHEN 4 THEN 'inf'
+        WHEN 5 THEN '-inf' WHEN 6 THEN '1e-310' ELSE CAST(value % 5 AS VARCHAR) END AS DOUBLE) AS odd,
+    CAST(value % 1001 / 3.0 AS FLOAT) AS single,
+    CASE WHEN value % 23 > 0 THEN CAST(value * 104729 % 2000001 / 100.0 - 10000 AS DECIMAL(15, 2)) END AS price,
+    CAST(value % 9973 - 5000 AS DECIMAL(10, 0)) * CAST('12345678901234567890.1234' AS DECIMAL(24, 4)) AS huge,
+    CASE WHEN value % 29 > 0 THEN CAST(CAST(value % 3000 + 17000 AS INT) AS DATE) END AS day,
+    CASE WHEN value % 31 > 0 THEN value % 3 = 0 END AS flag,
+    CASE value % 6 WHEN 0 THEN NULL WHEN 1 THEN '' WHEN 2 THEN 'a' WHEN 3 THEN 'twelve bytes' ELSE 'žluť' END AS tag,
+    'longer than twelve bytes ' || CAST(value % 3 AS VARCHAR) AS sentence
+FROM range($rows)
+
+-- check filter
+SELECT id, sentence FROM samples WHERE (small > 990 OR tiny IS NULL) AND NOT flag AND day >= DATE '2020-01-01'
+
+-- check three-valued logic
+SELECT id, flag AND small > 0 AS a, flag OR small > 0 AS b, tiny IS DISTINCT FROM small AS c,
+    small IN (1, 2, 3, 4, NULL) AS d, tag IN ('a', '', 'žluť', 'x') AS e, sentence = 'a' AS f
+FROM samples
+
+-- check integer arithmetic
+SELECT id, big + small AS a, big * small AS b, -big AS c, big / 7 AS d, small % 5 AS e, tiny * tiny AS f,
+    unsigned + unsigned AS g
+FROM samples
+
+-- check float arithmetic
+SELECT id, amount * amount + amount AS a, amount / odd AS b, amount % 3 AS c, single * single - single AS d,
+    odd > 2 AS e, odd = 0 AS f, odd / odd > 9 AS g
+FROM samples
+
+-- check decimal arithmetic
+SELECT id, price * price AS a, huge + price AS b, price / 7 AS c, huge % 1000003 AS d, -huge AS e FROM samples
+
+-- check casts
+SELECT id, CAST(price AS INT) AS a, CAST(price AS DECIMAL(10, 1)) AS b, CAST(amount AS DECIMAL(12, 3)) AS c,
+    CAST(small AS SMALLINT) AS d, CAST(flag AS INT) AS e, CAST(huge AS DOUBLE) AS f, CAST(big AS FLOAT) AS g
+FROM samples
+
+-- check guarded division
+SELECT id, CASE WHEN tiny <> 0 THEN small / tiny END AS a, coalesce(tag, 'none') AS b FROM samples
+
+-- check one group
+SELECT count(*), count(big), sum(big), sum(price), sum(huge), min(day), max(price), min(odd), max(odd), avg(price),
+    avg(huge), sum(amount), avg(small)
+FROM samples
+
+-- check few groups
+SELECT tag, flag, count(*), sum(price), min(big), max(unsigned), count(*) FILTER (WHERE small > 0), max(single),
+    avg(amount)
+FROM samples WHERE id % 4 > 0 GROUP BY tag, flag
+
+-- check float keys
+SELECT odd, count(*) FROM samples GROUP BY odd
+
+-- check thousands of groups
+SELECT day, tiny, count(*), sum(huge), max(small) FROM samples GROUP BY day, tiny
+
+-- check a group for each row
+SELECT id, price, count(*), sum(small) FROM samples GROUP BY id, price
+
+-- check distinct rows
+SELECT DISTINCT tag, tiny, huge FROM samples
+
+-- check no rows
+SELECT count(*), sum(price), min(amount) FROM samples WHERE id + small < -5000
+
+-- check out of device memory: split
+SELECT tiny, sum(price), sum(big) FROM samples WHERE id < 100000 GROUP BY tiny
+
+-- check long keys: falls back, longer than 12 bytes
+SELECT sentence, count(*) FROM samples GROUP BY sentence
+
+-- check wide extremes: falls back, more than 18 digits
+SELECT tiny, max(huge) FROM samples GROUP BY tiny

@@ -1,0 +1,41 @@
+// What the parts of the simulator share.
+#pragma once
+#define SIM_DRIVER
+
+#include <cstddef>
+#include <functional>
+#include <mutex>
+#include <string>
+
+#include "cuda.h"
+
+// The values of CUresult that are used.
+enum {
+  SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101, INVALID_IMAGE = 200,
+  INVALID_CONTEXT = 201, NOT_FOUND = 500, LAUNCH_FAILED = 719,
+};
+
+// Held by every call that touches memory or streams: one thing happens on the device at a time.
+extern std::mutex device_lock;
+
+// The number in an environment variable.
+size_t setting(const char* name, size_t otherwise);
+[[noreturn]] void misuse(const std::string& what);
+
+// driver.cpp. Work is queued, and happens only when its stream is synchronised.
+int enqueue(void* stream, std::function<void()> work);
+
+// memory.cpp. The host can touch device memory only while this exists.
+struct DeviceAccess {
+  DeviceAccess();
+  ~DeviceAccess();
+};
+size_t memory_size();
+
+// threads.cpp
+struct Kernel {
+  sim::Entry entry;
+  sim::Sizes sizes;
+  void (*spoil_shared)();
+};
+void run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, void** params);
