@@ -35,12 +35,11 @@ fn merges_states(aggregation: &AggregateExec) -> bool {
     !matches!(aggregation.mode(), AggregateMode::Partial | AggregateMode::Single | AggregateMode::SinglePartitioned)
 }
 
-/// Why `operator`, which is in no island, is a fallback. `None` if it is not one.
-pub(crate) fn fallback_reason(operator: &Plan) -> Option<Unsupported> {
-    match lift_scan_projection(operator) {
-        Ok(Some(projection)) => fits(&projection).err(),
-        _ => fits(operator).err(),
-    }
+/// If `operator`, which is in no island, is a fallback: its name, or that of the projection inside it, and why.
+pub(crate) fn fallback(operator: &Plan) -> Option<(String, Unsupported)> {
+    let projection = lift_scan_projection(operator).ok().flatten();
+    let operator = projection.as_ref().unwrap_or(operator);
+    fits(operator).err().map(|reason| (operator.name().to_string(), reason))
 }
 
 /// `plan` with each island replaced by what `make` builds from it and its input.

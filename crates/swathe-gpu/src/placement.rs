@@ -60,7 +60,7 @@ impl Placement for GpuPlacement {
         match operator.downcast_ref::<GpuExec>().map(GpuExec::fallbacks) {
             Some(fallbacks) if fallbacks.is_empty() => Some("GPU".into()),
             Some(fallbacks) => Some(format!("GPU, then CPU: {}", fallbacks.join("; "))),
-            None => island::fallback_reason(operator).map(|reason| format!("CPU: {reason}")),
+            None => island::fallback(operator).map(|(_, reason)| format!("CPU: {reason}")),
         }
     }
 
@@ -69,8 +69,8 @@ impl Placement for GpuPlacement {
             if let Some(island) = operator.downcast_ref::<GpuExec>() {
                 usage.gpu_operators += island.operators_run();
                 usage.fallbacks.extend(island.fallbacks());
-            } else if let Some(reason) = island::fallback_reason(operator) {
-                usage.fallbacks.insert(format!("{}: {reason}", operator.name()));
+            } else if let Some((name, reason)) = island::fallback(operator) {
+                usage.fallbacks.insert(format!("{name}: {reason}"));
             }
         }
     }

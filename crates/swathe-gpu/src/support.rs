@@ -26,10 +26,8 @@ const OPERATORS: &[(&[&str], Support)] = &[
     (&["WindowAggExec", "BoundedWindowAggExec"], Cpu("windows have no GPU kernel")),
     (&["DataSourceExec", "LazyMemoryExec", "StreamingTableExec", "PlaceholderRowExec", "EmptyExec", "WriteExec"], Host),
     (&["RepartitionExec", "CoalescePartitionsExec", "SortPreservingMergeExec", "ShuffleReaderExec", "InputExec"], Host),
-    (
-        &["UnionExec", "InterleaveExec", "GlobalLimitExec", "LocalLimitExec", "ScalarSubqueryExec", "CooperativeExec"],
-        Host,
-    ),
+    (&["UnionExec", "InterleaveExec", "GlobalLimitExec", "LocalLimitExec", "ScalarSubqueryExec"], Host),
+    (&["CooperativeExec", "PaddedSideExec"], Host),
 ];
 
 pub(crate) fn operator(name: &str) -> Support {

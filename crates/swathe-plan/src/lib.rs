@@ -5,6 +5,7 @@ mod engine;
 mod explain;
 pub mod floats;
 mod message;
+mod outer_joins;
 mod resources;
 mod scan_projection;
 pub mod stages;
@@ -12,7 +13,8 @@ mod usage;
 
 pub use engine::{Device, Engine, Placement};
 pub use explain::{Detail, render_plan};
-pub use message::{describe, describe_panic};
+pub use message::{describe, describe_panic, name_failed_file};
+pub use outer_joins::{ForgetPaddedConstants, PaddedSideCodec};
 pub use resources::{Resources, ThreadPool, available_cores};
 pub use scan_projection::lift_scan_projection;
 pub use usage::{StageMetrics, Usage};

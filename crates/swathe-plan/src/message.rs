@@ -1,15 +1,21 @@
 use std::any::Any;
+use std::sync::Arc;
 
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
+use datafusion::physical_plan::Metric;
 use datafusion::sql::sqlparser::parser::ParserError;
+
+use crate::{Plan, operators};
 
 /// What went wrong, for a user: the cause, without the names of the layers that it passed through.
 pub fn describe(error: &DataFusionError) -> String {
     match error.find_root() {
         DataFusionError::SQL(error, _) => match error.as_ref() {
             ParserError::TokenizerError(cause) | ParserError::ParserError(cause) => format!("syntax error: {cause}"),
-            ParserError::RecursionLimitExceeded => "the statement is nested too deeply; split it with views".into(),
+            ParserError::RecursionLimitExceeded => {
+                "the statement is nested beyond the limit; split it with views".into()
+            }
         },
         DataFusionError::ArrowError(error, _) => match error.as_ref() {
             ArrowError::DivideByZero => "division by zero".into(),
@@ -23,6 +29,30 @@ pub fn describe(error: &DataFusionError) -> String {
         DataFusionError::ExecutionJoin(error) => format!("internal error: {error}"),
         DataFusionError::Internal(cause) => format!("internal error: {cause}"),
         other => other.message().trim_end().to_string(),
+    }
+}
+
+/// An error from inside a Parquet file does not say which file that is. The scan's metrics do: it is the last that
+/// the failed partition opened.
+pub fn name_failed_file(plan: &Plan, error: DataFusionError) -> DataFusionError {
+    let decoding = match error.find_root() {
+        DataFusionError::ArrowError(error, _) => matches!(**error, ArrowError::ParquetError(_)),
+        other => matches!(other, DataFusionError::ParquetError(_)),
+    };
+    let failed_file = |scan: &Plan| {
+        let metrics = scan.metrics()?;
+        let is_failure = |metric: &&Arc<Metric>| {
+            matches!(metric.value().name(), "file_open_errors" | "file_scan_errors") && metric.value().as_usize() > 0
+        };
+        let partition = metrics.iter().find(is_failure)?.partition();
+        let labels = metrics.iter().filter(|metric| metric.partition() == partition).flat_map(|metric| metric.labels());
+        labels.filter(|label| label.name() == "filename").last().map(|label| label.value().to_string())
+    };
+    match operators(plan).into_iter().filter(|_| decoding).find_map(failed_file) {
+        Some(file) => {
+            DataFusionError::Execution(format!("cannot read '/{file}', which may be damaged: {}", describe(&error)))
+        }
+        None => error,
     }
 }
 

@@ -118,7 +118,7 @@ impl SchemaProvider for DataFolder {
     }
 
     fn table_exist(&self, name: &str) -> bool {
-        self.created.table_exist(name) || !self.candidates(name).is_empty()
+        self.created.table_exist(name) || self.candidates(name).iter().any(|path| is_table(path))
     }
 }
 

@@ -7,25 +7,41 @@ use std::sync::Arc;
 use datafusion::catalog::TableProviderFactory;
 use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
+use datafusion_proto::physical_plan::ComposedPhysicalExtensionCodec;
 use swathe_gpu::GpuPlacement;
 use swathe_plan::stages::ShuffleUnsafeBroadcasts;
-use swathe_plan::{Engine, Resources, floats};
+use swathe_plan::{Engine, ForgetPaddedConstants, PaddedSideCodec, Resources, floats};
 use swathe_table::{ExternalTables, WriteCodec};
+
+type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
 pub(crate) const CATALOG: &str = "swathe";
 pub(crate) const SCHEMA: &str = "public";
 
-/// A build side estimated to be below this is sent to every task, and the other side is not shuffled.
+/// Four times DataFusion's default, which saves about 8% on TPC-H. Under a memory limit the default stays, since
+/// an operator that spills must still hold a few batches.
+const BATCH_ROWS: usize = 32 * 1024;
+/// A build side estimated to be below this is shared by all partitions, and the other side is not shuffled.
 const BROADCAST_BYTES: usize = 32 << 20;
 const BROADCAST_ROWS: usize = 1 << 20;
 
 /// The engine of a client, a scheduler or a worker.
 pub fn make_engine(resources: &Resources, scratch: Option<&Path>) -> Result<Engine> {
-    let config = SessionConfig::new()
+    let mut config = SessionConfig::new()
         .with_default_catalog_and_schema(CATALOG, SCHEMA)
         .with_information_schema(true)
         .with_target_partitions(resources.threads);
+    if resources.memory_limit.is_none() {
+        config = config.with_batch_size(BATCH_ROWS);
+    }
+    let optimizer = &mut config.options_mut().optimizer;
+    optimizer.hash_join_single_partition_threshold = BROADCAST_BYTES;
+    optimizer.hash_join_single_partition_threshold_rows = BROADCAST_ROWS;
+
     let external: Arc<dyn TableProviderFactory> = Arc::new(ExternalTables);
     let formats =
         ["PARQUET", "CSV", "JSON", "NDJSON", "AVRO", "ARROW"].map(|format| (format.into(), Arc::clone(&external)));
@@ -33,13 +49,22 @@ pub fn make_engine(resources: &Resources, scratch: Option<&Path>) -> Result<Engi
         .with_config(config)
         .with_runtime_env(resources.runtime_env(scratch)?)
         .with_default_features()
+        .with_physical_optimizer_rules(before_shuffles(PhysicalOptimizer::new().rules, Arc::new(ForgetPaddedConstants)))
         .with_table_factories(HashMap::from(formats))
         .build();
     state.register_udf(floats::key_function())?;
     for aggregate in floats::aggregates() {
         state.register_udaf(aggregate)?;
     }
-    Ok(Engine { state, codec: Arc::new(WriteCodec), placement: Arc::new(GpuPlacement::new(resources)?) })
+    let codec = ComposedPhysicalExtensionCodec::new(vec![Arc::new(WriteCodec), Arc::new(PaddedSideCodec)]);
+    Ok(Engine { state, codec: Arc::new(codec), placement: Arc::new(GpuPlacement::new(resources)?) })
+}
+
+/// `rules` with `rule` added where joins have their sides, and sorts and shuffles are still to be placed.
+fn before_shuffles(mut rules: Vec<Rule>, rule: Rule) -> Vec<Rule> {
+    let shuffles = EnsureRequirements::new();
+    rules.insert(rules.iter().take_while(|rule| rule.name() != shuffles.name()).count(), rule);
+    rules
 }
 
 /// `state`, planning for a cluster. Its plans are still right when run in one process.
@@ -53,11 +78,7 @@ pub(crate) fn for_cluster(mut state: SessionState) -> SessionState {
     // Ballista shuffles by hash alone (#2722), and a fragment's inputs do not say how they are partitioned.
     optimizer.enable_round_robin_repartition = false;
     optimizer.prefer_existing_union = true;
-    optimizer.hash_join_single_partition_threshold = BROADCAST_BYTES;
-    optimizer.hash_join_single_partition_threshold_rows = BROADCAST_ROWS;
 
-    let mut rules = state.physical_optimizers().to_vec();
-    let sides_chosen = rules.iter().position(|rule| rule.name() == "join_selection").map_or(0, |position| position + 1);
-    rules.insert(sides_chosen, Arc::new(ShuffleUnsafeBroadcasts));
+    let rules = before_shuffles(state.physical_optimizers().to_vec(), Arc::new(ShuffleUnsafeBroadcasts));
     SessionStateBuilder::new_from_existing(state).with_physical_optimizer_rules(rules).build()
 }

@@ -1,9 +1,12 @@
 //! Limits on a query's size, set above real use. Parsing, planning and even dropping a query recurse over it.
 
+use std::ops::ControlFlow;
+
 use datafusion::common::plan_err;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::sqlparser::ast::{Select, Statement, TableFactor, Visit, Visitor};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
@@ -16,14 +19,16 @@ pub const MOST_THREADS: usize = 1024;
 /// The most partitions of a stage.
 pub const MOST_PARTITIONS: usize = 4096;
 
-/// Brackets inside brackets.
+/// Brackets and CASEs inside one another.
 const NESTING: usize = 128;
 /// The parser's own count, which also covers nesting without brackets. It takes a few for each bracket.
 pub(crate) const PARSER_DEPTH: usize = 4 * NESTING;
 /// Operators in one expression. The parser builds `a + b + c` in a loop, but as a tree that deep.
 const CHAIN: usize = 2000;
-/// SELECTs and JOINs in one statement.
+/// Tables in one statement, and its joins and set operations.
 const RELATIONS: usize = 1000;
+/// Items of one SELECT list.
+const COLUMNS: usize = 10_000;
 /// Steps of a plan, with its views and common table expressions written out.
 const PLAN_STEPS: usize = 5000;
 
@@ -34,9 +39,10 @@ pub(crate) fn check_size(sql: &str) -> Result<()> {
     Ok(())
 }
 
-/// One pair of brackets.
+/// One pair of brackets, or one CASE.
 #[derive(Default)]
 struct Level {
+    is_case: bool,
     /// Operators in the current item of its list, and the depth of the deepest brackets in that item.
     operators: usize,
     inner: usize,
@@ -48,31 +54,35 @@ struct Level {
 pub(crate) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
     let (mut level, mut outer, mut relations) = (Level::default(), Vec::new(), 0);
     for token in tokens {
-        match &token.token {
-            Token::LParen | Token::LBracket | Token::LBrace => {
+        let keyword = if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword };
+        match (&token.token, keyword) {
+            (Token::LParen | Token::LBracket | Token::LBrace, _) | (_, Keyword::CASE) => {
                 level.operators += usize::from(token.token == Token::LBracket);
-                outer.push(std::mem::take(&mut level));
+                outer.push(std::mem::replace(
+                    &mut level,
+                    Level { is_case: keyword == Keyword::CASE, ..Level::default() },
+                ));
             }
-            Token::RParen | Token::RBracket | Token::RBrace => {
+            (_, Keyword::END) if !level.is_case => {}
+            (Token::RParen | Token::RBracket | Token::RBrace, _) | (_, Keyword::END) => {
                 let inside = level.deepest;
                 level = outer.pop().unwrap_or_default();
                 level.inner = level.inner.max(inside);
             }
-            Token::Comma => (level.operators, level.inner) = (0, 0),
-            Token::Word(word) => match word.keyword {
-                Keyword::SELECT | Keyword::VALUES | Keyword::TABLE | Keyword::JOIN => {
-                    relations += 1;
-                    (level.operators, level.inner) = (0, 0);
-                }
-                keyword => level.operators += usize::from(CHAINING.contains(&keyword)),
-            },
-            Token::Whitespace(_) | Token::Number(..) | Token::SingleQuotedString(_) | Token::Period => {}
+            (Token::Comma, _) => (level.operators, level.inner) = (0, 0),
+            (_, Keyword::WHEN) if level.is_case => (level.operators, level.inner) = (0, 0),
+            (_, Keyword::UNION | Keyword::INTERSECT | Keyword::EXCEPT | Keyword::MINUS | Keyword::JOIN) => {
+                relations += 1;
+                (level.operators, level.inner) = (0, 0);
+            }
+            (Token::Word(_), _) => level.operators += usize::from(CHAINING.contains(&keyword)),
+            (Token::Whitespace(_) | Token::Number(..) | Token::SingleQuotedString(_) | Token::Period, _) => {}
             _ => level.operators += 1,
         }
         level.deepest = level.deepest.max(level.operators + level.inner);
         if outer.len() > NESTING {
             return plan_err!(
-                "brackets are nested more than {NESTING} deep, which is the limit; split the query with views"
+                "brackets or CASEs are nested more than {NESTING} deep, which is the limit; split the query with views"
             );
         }
         if level.deepest > CHAIN {
@@ -81,7 +91,7 @@ pub(crate) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
             );
         }
         if relations > RELATIONS {
-            return plan_err!("the statement has more than {RELATIONS} SELECTs and JOINs, which is the limit");
+            return plan_err!("the statement has more than {RELATIONS} joins and set operations, which is the limit");
         }
     }
     Ok(())
@@ -95,6 +105,39 @@ const CHAINING: &[Keyword] = {
         OVERLAPS, MEMBER, NOTNULL, PIVOT, UNPIVOT,
     ]
 };
+
+/// Bounds the lists that cost the planner the square of their length.
+pub(crate) fn check_lists(statement: &Statement) -> Result<()> {
+    struct Lists {
+        tables: usize,
+    }
+
+    impl Visitor for Lists {
+        type Break = String;
+
+        fn pre_visit_table_factor(&mut self, _: &TableFactor) -> ControlFlow<String> {
+            self.tables += 1;
+            if self.tables > RELATIONS {
+                ControlFlow::Break(format!("{RELATIONS} tables"))
+            } else {
+                ControlFlow::Continue(())
+            }
+        }
+
+        fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<String> {
+            if select.projection.len() > COLUMNS {
+                ControlFlow::Break(format!("{COLUMNS} columns"))
+            } else {
+                ControlFlow::Continue(())
+            }
+        }
+    }
+
+    match statement.visit(&mut Lists { tables: 0 }) {
+        ControlFlow::Break(limit) => plan_err!("the statement has more than {limit}, which is the limit"),
+        ControlFlow::Continue(()) => Ok(()),
+    }
+}
 
 /// A view or common table expression that is used twice at each of thirty levels is short to write, and is planned
 /// as a billion steps.

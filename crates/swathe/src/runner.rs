@@ -9,10 +9,11 @@ use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, LogicalPlanBuilder, Statement, UNNAMED_TABLE};
 use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
 use swathe_cluster::{Client, Job};
-use swathe_plan::{Device, Engine, Placement, Plan, describe, floats};
+use swathe_plan::{Device, Engine, Placement, Plan, describe, floats, name_failed_file};
 use swathe_table::Write;
 
 use crate::limits;
@@ -79,7 +80,12 @@ impl Runner {
         match route {
             Route::Local { plan, placement, .. } => {
                 tracker.follow(Arc::clone(plan), placement.clone());
-                execute_stream(Arc::clone(plan), self.context.task_ctx())
+                let (batches, plan) = (execute_stream(Arc::clone(plan), self.context.task_ctx())?, Arc::clone(plan));
+                let schema = plan.schema();
+                Ok(Box::pin(RecordBatchStreamAdapter::new(
+                    schema,
+                    batches.map_err(move |error| name_failed_file(&plan, error)),
+                )))
             }
             Route::Cluster(client, job) => client.run(job, &self.engine, &tracker.job).await,
         }

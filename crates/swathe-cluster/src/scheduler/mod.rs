@@ -5,7 +5,9 @@ mod running;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use ballista_core::config::{BALLISTA_SHUFFLE_COMPRESSION_CODEC, BallistaConfig, TaskSchedulingPolicy};
+use ballista_core::config::{
+    BALLISTA_SHUFFLE_COMPRESSION_CODEC, BALLISTA_SHUFFLE_SORT_BASED_BATCH_SIZE, BallistaConfig, TaskSchedulingPolicy,
+};
 use ballista_core::error::BallistaError;
 use ballista_core::serde::protobuf::ExecutorStoppedParams;
 use ballista_core::serde::protobuf::scheduler_grpc_server::{SchedulerGrpc, SchedulerGrpcServer};
@@ -59,12 +61,19 @@ async fn serve(address: SocketAddr, engine: Engine) -> Result<SocketAddr> {
     let (mut server, incoming) = protocol::listen(address)?;
     let address = incoming.local_addr()?;
 
-    // With one target partition, the rules that Ballista runs on each stage find nothing to add.
-    let mut settings =
-        engine.state.config().clone().with_target_partitions(1).with_option_extension(BallistaConfig::default());
+    // With these, the rules that Ballista runs on each stage neither add partitions nor regroup a scan's files.
+    let mut settings = engine
+        .state
+        .config()
+        .clone()
+        .with_target_partitions(1)
+        .with_repartition_file_scans(false)
+        .with_option_extension(BallistaConfig::default());
     // On one machine a shuffle goes through the page cache, and compressing it costs more than it saves.
     let compression = if address.ip().is_loopback() { "none" } else { "lz4" };
     settings.options_mut().set(BALLISTA_SHUFFLE_COMPRESSION_CODEC, compression)?;
+    let batch_rows = settings.batch_size().to_string();
+    settings.options_mut().set(BALLISTA_SHUFFLE_SORT_BASED_BATCH_SIZE, &batch_rows)?;
     let session = SessionStateBuilder::new_from_existing(engine.state).with_config(settings.clone()).build();
     let context = Arc::new(SessionContext::new_with_state(session.clone()));
 

@@ -22,8 +22,9 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties, replace_children_if_necessary,
 };
 use datafusion::prelude::SessionConfig;
-use futures::{StreamExt, stream};
-use swathe_plan::{Engine, Placement, Plan, Usage};
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use swathe_plan::{Engine, Placement, Plan, Usage, name_failed_file};
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
@@ -82,13 +83,13 @@ impl ExecutionEngine for TaskRunner {
             if let Some(placement) = &placement {
                 plan = placement.place(plan)?;
             }
-            let root = Arc::new(TaskExec { plan: Arc::clone(&plan), lease });
-            let writer = replace_children_if_necessary(writer, vec![root])?;
+            let root = Arc::new(TaskExec { plan, lease, failure: Arc::default() });
+            let writer = replace_children_if_necessary(writer, vec![Arc::clone(&root) as Plan])?;
             let ballista = DefaultExecutionEngine::new()
                 .create_query_stage_exec(job, stage, task, partitions, writer, work_dir, settings)?;
             Ok(Arc::new(Task {
                 ballista,
-                plan,
+                root,
                 placement,
                 compute: self.compute.clone(),
                 wake: Arc::clone(&self.wake),
@@ -101,7 +102,7 @@ impl ExecutionEngine for TaskRunner {
 #[derive(Debug)]
 struct Task {
     ballista: Arc<dyn QueryStageExecutor>,
-    plan: Plan,
+    root: Arc<TaskExec>,
     placement: Option<Arc<dyn Placement>>,
     compute: Handle,
     wake: Arc<Notify>,
@@ -113,11 +114,12 @@ impl QueryStageExecutor for Task {
     async fn execute_query_stage(&self, task: usize, context: Arc<TaskContext>) -> Result<Vec<ShuffleWritePartition>> {
         let ballista = Arc::clone(&self.ballista);
         let outcome = self.compute.spawn(async move { ballista.execute_query_stage(task, context).await }).await;
-        outcome.unwrap_or_else(|error| Err(DataFusionError::ExecutionJoin(Box::new(error)))).map_err(report::as_error)
+        let outcome = outcome.unwrap_or_else(|error| Err(DataFusionError::ExecutionJoin(Box::new(error))));
+        outcome.map_err(|error| report::as_error(self.root.failure.lock().take().unwrap_or(error)))
     }
 
     fn collect_plan_metrics(&self) -> Vec<MetricsSet> {
-        report::as_metrics(&Usage::of(&self.plan, self.placement.as_deref()))
+        report::as_metrics(&Usage::of(&self.root.plan, self.placement.as_deref()))
     }
 }
 
@@ -125,7 +127,8 @@ impl QueryStageExecutor for Task {
 impl Drop for Task {
     fn drop(&mut self) {
         self.wake.notify_one();
-        let plans = (Arc::clone(&self.ballista), Arc::clone(&self.plan));
+        // Freeing a deep plan takes a large stack too.
+        let plans = (Arc::clone(&self.ballista), Arc::clone(&self.root));
         self.compute.spawn(async move { drop(plans) });
     }
 }
@@ -142,6 +145,8 @@ impl fmt::Display for Task {
 struct TaskExec {
     plan: Plan,
     lease: Arc<JobLease>,
+    /// The first error, of which the shuffle writer passes on only the text.
+    failure: Arc<Mutex<Option<DataFusionError>>>,
 }
 
 impl DisplayAs for TaskExec {
@@ -179,7 +184,12 @@ impl ExecutionPlan for TaskExec {
         let batches = self.plan.execute(partition, context)?.take_until(lease.cancelled.clone().cancelled_owned());
         let end =
             stream::once(async move { lease.cancelled.is_cancelled().then(|| exec_err!("the job was cancelled")) });
-        let batches = batches.map(|batch| compact(&batch?)).chain(end.filter_map(std::future::ready));
+        let (plan, failure) = (Arc::clone(&self.plan), Arc::clone(&self.failure));
+        let keep = move |error| {
+            failure.lock().get_or_insert_with(|| name_failed_file(&plan, error));
+            exec_datafusion_err!("the task failed")
+        };
+        let batches = batches.map(|batch| compact(&batch?)).chain(end.filter_map(std::future::ready)).map_err(keep);
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }

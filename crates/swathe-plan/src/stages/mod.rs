@@ -15,12 +15,14 @@ use datafusion::error::Result;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::limit::LocalLimitExec;
+use datafusion::physical_plan::memory::LazyMemoryExec;
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::union::UnionExec;
-use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning, replace_children_if_necessary};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning, replace_children_if_necessary};
 
 pub use input::{InputExec, InputFacts};
 pub use joins::ShuffleUnsafeBroadcasts;
@@ -39,7 +41,7 @@ pub struct Fragment {
 /// A source of rows for a [`Fragment`].
 #[derive(Debug)]
 pub enum Input {
-    /// Files or batches, which the task reads itself.
+    /// Files, batches or generated rows, which the task reads itself.
     Scan(Plan),
     /// An earlier stage, partitioned by a hash.
     Shuffle(Fragment, Partitioning),
@@ -122,8 +124,12 @@ fn leaf(plan: &Plan, inputs: &mut Vec<Input>) -> Result<Plan> {
             None => scanned,
         });
     }
+    if let Some(series) = plan.downcast_ref::<LazyMemoryExec>().filter(|_| plan.schema().fields().is_empty()) {
+        let no_columns: [ProjectionExpr; 0] = [];
+        return Ok(Arc::new(ProjectionExec::try_new(no_columns, leaf(&with_its_column(series)?, inputs)?)?));
+    }
     match partitions(plan) {
-        1 => Ok(Arc::clone(plan)),
+        1 => Ok(stand_in(plan, Input::Scan(Arc::clone(plan)), inputs)),
         count if plan.is::<EmptyExec>() => {
             let empty: Plan = MemorySourceConfig::try_new_exec(&vec![Vec::new(); count], plan.schema(), None)?;
             leaf(&empty, inputs)
@@ -131,6 +137,16 @@ fn leaf(plan: &Plan, inputs: &mut Vec<Input>) -> Result<Plan> {
         // Every task would read all of it (Ballista #2721).
         _ => not_impl_err!("{} cannot be divided among tasks", plan.name()),
     }
+}
+
+/// A series of which no column is read, as by `count(*)`, does not survive DataFusion's serialiser. Only a batch
+/// says what its column was.
+fn with_its_column(series: &LazyMemoryExec) -> Result<Plan> {
+    let sample = series.generators().first().map(|generator| generator.read().reset_state());
+    Ok(match sample.map(|generator| generator.write().generate_next_batch()).transpose()?.flatten() {
+        Some(batch) => Arc::new(LazyMemoryExec::try_new(batch.schema(), series.generators().clone())?),
+        None => Arc::new(EmptyExec::new(series.schema())),
+    })
 }
 
 /// A build side is its own stage even when it has one partition. Computed in each task, it could differ between

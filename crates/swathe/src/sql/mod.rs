@@ -82,6 +82,7 @@ async fn task(state: &SessionState, statement: Statement) -> Result<Task> {
 
 async fn logical(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
     if let Statement::Statement(statement) = &mut statement {
+        limits::check_lists(statement)?;
         paths::resolve(statement)?;
     }
     let plan = state.statement_to_plan(statement).await.map_err(advise)?;

@@ -1,0 +1,19 @@
+//! Swathe's behaviour, tested as its users meet it. Run with `tests/run`, which sets up DuckDB and the binary.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod api;
+mod binary;
+mod cli;
+mod cluster;
+mod docs;
+mod gpu;
+mod gpu_random;
+mod joins_random;
+mod limits;
+mod modes;
+mod oracle;
+mod rows;
+mod shell;
+mod slt;
+mod tables;
+mod tpch;
