@@ -40,6 +40,10 @@ async fn frames(session: &Session) -> swathe::Result<Vec<(DataFrame, String)>> {
             "SELECT n_name, n_nationkey * 2 FROM nation",
         ),
         (
+            (0..4).try_fold(nation.clone(), |frame, _| frame.with_column("n_regionkey", col("n_regionkey") * lit(2)))?,
+            "SELECT n_nationkey, n_regionkey * 16, n_name FROM nation",
+        ),
+        (
             windows,
             "SELECT row_number() OVER w, sum(n_nationkey) OVER (ORDER BY n_regionkey), lag(n_name) OVER w, \
              max(n_nationkey) OVER (ORDER BY n_name ROWS 2 PRECEDING) FROM nation WINDOW w AS (PARTITION BY n_regionkey ORDER BY n_name)",

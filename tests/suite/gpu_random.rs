@@ -52,7 +52,7 @@ static COLUMNS: [Column; 12] = [
         "DOUBLE",
         DataType::Float64,
         FRACTIONS,
-        &["0", "-0.0", "NaN", "-NaN", "inf", "-inf", "1e308", "5e-324", "127.5", "-0.005"],
+        &["0", "-0.0", "NaN", "-NaN", "inf", "-inf", "1e308", "5e-324", "127.5", "-0.005", "1.7e19", "-3.3e24"],
     ),
     column(
         "d9",

@@ -24,6 +24,7 @@ const SIDES: &[&str] = &[
     "(SELECT * FROM b WHERE k = 3)",
     "(SELECT * FROM a UNION ALL SELECT max(k), min(v) FROM b)",
     "(SELECT k, v FROM b UNION ALL SELECT a.k, b.v FROM a JOIN b ON a.v = b.v)",
+    "(SELECT 1 AS k, v FROM a UNION ALL SELECT 3, v + 20 FROM b)",
     "(SELECT k, row_number() OVER (PARTITION BY k ORDER BY v) AS v FROM a)",
 ];
 const CONDITIONS: &[&str] = &[
@@ -43,6 +44,7 @@ const JOINS: &[&str] = &[
     "SELECT l.k, l.v FROM {l} l WHERE NOT EXISTS (SELECT 1 FROM {r} r WHERE {on})",
     "SELECT l.k, l.v FROM {l} l WHERE l.v < 5 OR EXISTS (SELECT 1 FROM {r} r WHERE {on})",
     "SELECT l.k, l.v FROM {l} l WHERE l.k NOT IN (SELECT k FROM {r} r)",
+    "SELECT l.k, l.v FROM {l} l WHERE l.v < 5 OR l.k NOT IN (SELECT k FROM {r} r)",
     "SELECT l.k, l.v FROM {l} l WHERE l.v > (SELECT min(v) FROM {r} r)",
     "SELECT * FROM {l} l EXCEPT SELECT * FROM {r} r",
 ];

@@ -97,10 +97,16 @@ INLINE double to_double(i128 x) {
 
 // Floats
 
-INLINE i64 truncated(double x, bool& bad) {
-  bool fits = x >= -9223372036854775808.0 && x < 9223372036854775808.0;
+// In two halves, each of which converts exactly.
+INLINE i128 truncated(double x, bool& bad) {
+  const double TWO_TO_64 = 18446744073709551616.0;
+  double size = x < 0 ? -x : x;
+  bool fits = size < TWO_TO_64 * TWO_TO_64 / 2;
   bad |= !fits;
-  return fits ? (i64)x : 0;
+  if (!fits) return 0;
+  u64 high = (u64)(size / TWO_TO_64), low = (u64)(size - (double)high * TWO_TO_64);
+  i128 whole = (i128)((u128)high << 64 | low);
+  return x < 0 ? -whole : whole;
 }
 
 INLINE double float_key(double x) { return x != x ? __longlong_as_double(0x7FF8000000000000LL) : x == 0 ? 0.0 : x; }

@@ -27,7 +27,7 @@ const OPERATORS: &[(&[&str], Support)] = &[
     (&["DataSourceExec", "LazyMemoryExec", "StreamingTableExec", "PlaceholderRowExec", "EmptyExec", "WriteExec"], Host),
     (&["RepartitionExec", "CoalescePartitionsExec", "SortPreservingMergeExec", "ShuffleReaderExec", "InputExec"], Host),
     (&["UnionExec", "InterleaveExec", "GlobalLimitExec", "LocalLimitExec", "ScalarSubqueryExec"], Host),
-    (&["CooperativeExec", "PaddedSideExec"], Host),
+    (&["CooperativeExec", "ForgetConstantsExec"], Host),
 ];
 
 pub(crate) fn operator(name: &str) -> Support {

@@ -3,9 +3,11 @@
 
 mod engine;
 mod explain;
+mod false_constants;
 pub mod floats;
+mod in_subqueries;
 mod message;
-mod outer_joins;
+mod repeated_projections;
 mod resources;
 mod scan_projection;
 pub mod stages;
@@ -13,8 +15,10 @@ mod usage;
 
 pub use engine::{Device, Engine, Placement};
 pub use explain::{Detail, render_plan};
+pub use false_constants::{ForgetConstantsCodec, ForgetFalseConstants};
+pub use in_subqueries::ThreeValuedIn;
 pub use message::{describe, describe_panic, name_failed_file};
-pub use outer_joins::{ForgetPaddedConstants, PaddedSideCodec};
+pub use repeated_projections::KeepRepeatedProjections;
 pub use resources::{Resources, ThreadPool, available_cores};
 pub use scan_projection::lift_scan_projection;
 pub use usage::{StageMetrics, Usage};

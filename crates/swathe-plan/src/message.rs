@@ -28,6 +28,10 @@ pub fn describe(error: &DataFusionError) -> String {
         DataFusionError::NotImplemented(cause) => format!("not supported: {cause}"),
         DataFusionError::ExecutionJoin(error) => format!("internal error: {error}"),
         DataFusionError::Internal(cause) => format!("internal error: {cause}"),
+        // Swathe has no such setting.
+        other @ DataFusionError::SchemaError(..) => other
+            .message()
+            .replace(" or disable the datafusion.sql_parser.enable_ident_normalization configuration", ""),
         other => other.message().trim_end().to_string(),
     }
 }

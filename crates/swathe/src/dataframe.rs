@@ -60,8 +60,7 @@ impl DataFrame {
 
     /// An expression over this frame's columns, written in SQL.
     pub fn expr(&self, sql: &str) -> Result<Expr> {
-        crate::sql::checked_tokens(sql)?;
-        Ok(self.inner.parse_sql_expr(sql)?)
+        Ok(crate::sql::expression(&self.session.runner.context.state(), sql, self.inner.schema())?)
     }
 
     /// These expressions, as the only columns.

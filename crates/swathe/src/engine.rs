@@ -7,6 +7,8 @@ use std::sync::Arc;
 use datafusion::catalog::TableProviderFactory;
 use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::optimizer::{Optimizer, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
@@ -14,7 +16,9 @@ use datafusion::prelude::SessionConfig;
 use datafusion_proto::physical_plan::ComposedPhysicalExtensionCodec;
 use swathe_gpu::GpuPlacement;
 use swathe_plan::stages::ShuffleUnsafeBroadcasts;
-use swathe_plan::{Engine, ForgetPaddedConstants, PaddedSideCodec, Resources, floats};
+use swathe_plan::{
+    Engine, ForgetConstantsCodec, ForgetFalseConstants, KeepRepeatedProjections, Resources, ThreeValuedIn, floats,
+};
 use swathe_table::{ExternalTables, WriteCodec};
 
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
@@ -49,15 +53,26 @@ pub fn make_engine(resources: &Resources, scratch: Option<&Path>) -> Result<Engi
         .with_config(config)
         .with_runtime_env(resources.runtime_env(scratch)?)
         .with_default_features()
-        .with_physical_optimizer_rules(before_shuffles(PhysicalOptimizer::new().rules, Arc::new(ForgetPaddedConstants)))
+        .with_optimizer_rules(logical_rules())
+        .with_physical_optimizer_rules(before_shuffles(PhysicalOptimizer::new().rules, Arc::new(ForgetFalseConstants)))
         .with_table_factories(HashMap::from(formats))
         .build();
     state.register_udf(floats::key_function())?;
     for aggregate in floats::aggregates() {
         state.register_udaf(aggregate)?;
     }
-    let codec = ComposedPhysicalExtensionCodec::new(vec![Arc::new(WriteCodec), Arc::new(PaddedSideCodec)]);
+    let codec = ComposedPhysicalExtensionCodec::new(vec![Arc::new(WriteCodec), Arc::new(ForgetConstantsCodec)]);
     Ok(Engine { state, codec: Arc::new(codec), placement: Arc::new(GpuPlacement::new(resources)?) })
+}
+
+fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
+    let (mut rules, merges) = (Optimizer::new().rules, OptimizeProjections::new());
+    rules.insert(
+        rules.iter().take_while(|rule| rule.name() != merges.name()).count(),
+        Arc::new(KeepRepeatedProjections),
+    );
+    rules.insert(0, Arc::new(ThreeValuedIn));
+    rules
 }
 
 /// `rules` with `rule` added where joins have their sides, and sorts and shuffles are still to be placed.

@@ -1,12 +1,13 @@
 //! Limits on a query's size, set above real use. Parsing, planning and even dropping a query recurse over it.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use datafusion::common::plan_err;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::sqlparser::ast::{Select, Statement, TableFactor, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{Expr, Query, Select, Statement, TableFactor, Visit, Visitor, visit_relations};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
@@ -27,6 +28,11 @@ pub(crate) const PARSER_DEPTH: usize = 4 * NESTING;
 const CHAIN: usize = 2000;
 /// Tables in one statement, and its joins and set operations.
 const RELATIONS: usize = 1000;
+/// Subqueries in expressions, coalesces and BETWEENs inside one another.
+const DOUBLINGS: usize = 12;
+/// Calls with a syntax of their own, such as CAST, inside one another. After a syntax error the parser tries each
+/// again as a plain function.
+const SPECIAL_CALLS: usize = 20;
 /// Items of one SELECT list.
 const COLUMNS: usize = 10_000;
 /// Steps of a plan, with its views and common table expressions written out.
@@ -43,6 +49,8 @@ pub(crate) fn check_size(sql: &str) -> Result<()> {
 #[derive(Default)]
 struct Level {
     is_case: bool,
+    /// Special calls that it is inside, its own included.
+    special_calls: usize,
     /// Operators in the current item of its list, and the depth of the deepest brackets in that item.
     operators: usize,
     inner: usize,
@@ -53,15 +61,15 @@ struct Level {
 /// Bounds the depth of the tree before the parser builds it.
 pub(crate) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
     let (mut level, mut outer, mut relations) = (Level::default(), Vec::new(), 0);
-    for token in tokens {
+    let mut previous = Keyword::NoKeyword;
+    for token in tokens.iter().filter(|token| !matches!(token.token, Token::Whitespace(_))) {
         let keyword = if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword };
         match (&token.token, keyword) {
             (Token::LParen | Token::LBracket | Token::LBrace, _) | (_, Keyword::CASE) => {
                 level.operators += usize::from(token.token == Token::LBracket);
-                outer.push(std::mem::replace(
-                    &mut level,
-                    Level { is_case: keyword == Keyword::CASE, ..Level::default() },
-                ));
+                let special_calls = level.special_calls + usize::from(SPECIAL.contains(&previous));
+                let inside = Level { is_case: keyword == Keyword::CASE, special_calls, ..Level::default() };
+                outer.push(std::mem::replace(&mut level, inside));
             }
             (_, Keyword::END) if !level.is_case => {}
             (Token::RParen | Token::RBracket | Token::RBrace, _) | (_, Keyword::END) => {
@@ -76,7 +84,7 @@ pub(crate) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
                 (level.operators, level.inner) = (0, 0);
             }
             (Token::Word(_), _) => level.operators += usize::from(CHAINING.contains(&keyword)),
-            (Token::Whitespace(_) | Token::Number(..) | Token::SingleQuotedString(_) | Token::Period, _) => {}
+            (Token::Number(..) | Token::SingleQuotedString(_) | Token::Period, _) => {}
             _ => level.operators += 1,
         }
         level.deepest = level.deepest.max(level.operators + level.inner);
@@ -84,6 +92,10 @@ pub(crate) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
             return plan_err!(
                 "brackets or CASEs are nested more than {NESTING} deep, which is the limit; split the query with views"
             );
+        }
+        previous = keyword;
+        if level.special_calls > SPECIAL_CALLS {
+            return plan_err!("calls such as CAST are nested more than {SPECIAL_CALLS} deep, which is the limit");
         }
         if level.deepest > CHAIN {
             return plan_err!(
@@ -97,6 +109,11 @@ pub(crate) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
     Ok(())
 }
 
+const SPECIAL: &[Keyword] = {
+    use Keyword::*;
+    &[CAST, TRY_CAST, SAFE_CAST, CONVERT, EXTRACT, CEIL, FLOOR, POSITION, SUBSTR, SUBSTRING, OVERLAY, TRIM]
+};
+
 /// The words that the parser takes for an operator after an expression.
 const CHAINING: &[Keyword] = {
     use Keyword::*;
@@ -106,41 +123,71 @@ const CHAINING: &[Keyword] = {
     ]
 };
 
-/// Bounds the lists that cost the planner the square of their length.
-pub(crate) fn check_lists(statement: &Statement) -> Result<()> {
-    struct Lists {
-        tables: usize,
-    }
-
-    impl Visitor for Lists {
-        type Break = String;
-
-        fn pre_visit_table_factor(&mut self, _: &TableFactor) -> ControlFlow<String> {
-            self.tables += 1;
-            if self.tables > RELATIONS {
-                ControlFlow::Break(format!("{RELATIONS} tables"))
-            } else {
-                ControlFlow::Continue(())
-            }
-        }
-
-        fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<String> {
-            if select.projection.len() > COLUMNS {
-                ControlFlow::Break(format!("{COLUMNS} columns"))
-            } else {
-                ControlFlow::Continue(())
-            }
-        }
-    }
-
-    match statement.visit(&mut Lists { tables: 0 }) {
+/// Bounds what costs the planner the square of its length, or doubles its work at each level.
+pub(crate) fn check_tree(statement: &Statement) -> Result<()> {
+    match statement.visit(&mut Tree::default()) {
         ControlFlow::Break(limit) => plan_err!("the statement has more than {limit}, which is the limit"),
         ControlFlow::Continue(()) => Ok(()),
     }
 }
 
-/// A view or common table expression that is used twice at each of thirty levels is short to write, and is planned
-/// as a billion steps.
+#[derive(Default)]
+struct Tree {
+    tables: usize,
+    doublings: usize,
+    /// How many tables each common table expression reads, with those that it names written out.
+    expansions: HashMap<String, usize>,
+}
+
+fn at_most(count: usize, limit: usize, things: &str) -> ControlFlow<String> {
+    if count > limit { ControlFlow::Break(format!("{limit} {things}")) } else { ControlFlow::Continue(()) }
+}
+
+/// Whether DataFusion copies the operands of `expr`, or plans them twice.
+fn doubles(expr: &Expr) -> bool {
+    match expr {
+        Expr::Function(call) => ["coalesce", "nvl", "ifnull"].contains(&call.name.to_string().to_lowercase().as_str()),
+        _ => matches!(expr, Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. } | Expr::Between { .. }),
+    }
+}
+
+impl Visitor for Tree {
+    type Break = String;
+
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<String> {
+        for table in query.with.iter().flat_map(|with| &with.cte_tables) {
+            let mut tables = 1;
+            visit_relations(&table.query, |name| {
+                tables += self.expansions.get(&name.to_string().to_lowercase()).unwrap_or(&1);
+                at_most(tables, PLAN_STEPS, "steps with its common table expressions written out")
+            })?;
+            self.expansions.insert(table.alias.name.to_string().to_lowercase(), tables);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, _: &TableFactor) -> ControlFlow<String> {
+        self.tables += 1;
+        at_most(self.tables, RELATIONS, "tables")
+    }
+
+    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<String> {
+        at_most(select.projection.len(), COLUMNS, "columns")
+    }
+
+    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<String> {
+        self.doublings += usize::from(doubles(expr));
+        at_most(self.doublings, DOUBLINGS, "subqueries, coalesces or BETWEENs inside one another")
+    }
+
+    fn post_visit_expr(&mut self, expr: &Expr) -> ControlFlow<String> {
+        self.doublings -= usize::from(doubles(expr));
+        ControlFlow::Continue(())
+    }
+}
+
+/// A view or dataframe that is used twice at each of thirty levels is short to write, and is planned as a billion
+/// steps.
 pub(crate) fn check_plan(plan: &LogicalPlan) -> Result<()> {
     let mut steps = 0;
     plan.apply_with_subqueries(|_| {

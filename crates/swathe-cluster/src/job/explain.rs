@@ -68,7 +68,9 @@ impl Explainer<'_> {
                     format!("Shuffle: from stage {}", self.stage(from, &format!("shuffled by {by}"))?)
                 }
                 Input::Gather(from) => {
-                    format!("Broadcast: all of stage {}", self.stage(from, "read whole by the next")?)
+                    let how =
+                        if fragment.plan.output_partitioning().partition_count() > 1 { "Broadcast" } else { "Gather" };
+                    format!("{how}: all of stage {}", self.stage(from, "read whole")?)
                 }
             };
             reads.push(read);

@@ -1,17 +1,17 @@
 //! From the text of one statement to what it asks for.
 
 mod paths;
+mod precedence;
 pub(crate) mod script;
 
 use std::path::Path;
 
-use datafusion::common::{not_impl_err, plan_err};
+use datafusion::common::{DFSchema, not_impl_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlan, Statement as PlanStatement};
-use datafusion::sql::parser::{CopyToSource, CopyToStatement, DFParserBuilder, Statement};
+use datafusion::logical_expr::{Expr, LogicalPlan, Statement as PlanStatement};
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, DFParser, DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast;
-use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
 pub(crate) use paths::{PATH_SCHEMA, alias_for};
 
@@ -46,16 +46,21 @@ pub(crate) async fn plan(state: &SessionState, sql: &str) -> Result<Task> {
     }
 }
 
-/// The tokens of a statement or an expression that is within the limits.
-pub(crate) fn checked_tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
+/// One expression over the columns of `schema`.
+pub(crate) fn expression(state: &SessionState, sql: &str, schema: &DFSchema) -> Result<Expr> {
+    let mut parsed = parser(sql)?.parse_into_expr()?;
+    precedence::repair(&mut parsed);
+    state.create_logical_expr_from_sql_expr(parsed, schema)
+}
+
+fn parser(sql: &str) -> Result<DFParser<'static>> {
     let tokens = script::tokenize(sql)?;
-    limits::check_tokens(&tokens).map(|()| tokens)
+    limits::check_tokens(&tokens)?;
+    DFParserBuilder::new(tokens).with_recursion_limit(limits::PARSER_DEPTH).build()
 }
 
 fn parse(sql: &str) -> Result<Statement> {
-    let tokens = checked_tokens(sql)?;
-    let mut statements =
-        DFParserBuilder::new(tokens).with_recursion_limit(limits::PARSER_DEPTH).build()?.parse_statements()?;
+    let mut statements = parser(sql)?.parse_statements()?;
     match (statements.pop_front(), statements.len()) {
         (Some(statement), 0) => Ok(statement),
         (None, _) => plan_err!("there is no statement to run"),
@@ -82,7 +87,8 @@ async fn task(state: &SessionState, statement: Statement) -> Result<Task> {
 
 async fn logical(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
     if let Statement::Statement(statement) = &mut statement {
-        limits::check_lists(statement)?;
+        limits::check_tree(statement)?;
+        precedence::repair(statement);
         paths::resolve(statement)?;
     }
     let plan = state.statement_to_plan(statement).await.map_err(advise)?;

@@ -1,6 +1,9 @@
-//! DataFusion 55 takes a column that is constant on one side of an outer join to be constant after it, though the
-//! join pads that side with NULLs. It then drops sorts, and streams groups, by that column. So such a side is first
-//! passed through an operator of which nothing is known.
+//! DataFusion 55 drops sort keys, and streams groups, by a column that it knows to be constant. In two places that
+//! gives wrong rows, so there the rows pass through an operator of which nothing is known:
+//!
+//! - on a side of an outer join that gets padded with NULLs, after which the column is not constant;
+//! - above a union whose branches each have their own constant, since the partitions of a top-k share one bound on
+//!   the keys that are left.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,9 +14,10 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_expr::{AcrossPartitions, ConstExpr, EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties, replace_children_if_necessary,
 };
@@ -23,11 +27,15 @@ use crate::Plan;
 
 /// The rule. It runs just before DataFusion decides which sorts and shuffles are needed.
 #[derive(Debug)]
-pub struct ForgetPaddedConstants;
+pub struct ForgetFalseConstants;
 
-impl PhysicalOptimizerRule for ForgetPaddedConstants {
+impl PhysicalOptimizerRule for ForgetFalseConstants {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         plan.transform_up(|plan| {
+            let varies = |constant: &ConstExpr| constant.across_partitions == AcrossPartitions::Heterogeneous;
+            if plan.is::<UnionExec>() && plan.equivalence_properties().constants().iter().any(varies) {
+                return Ok(Transformed::yes(Arc::new(ForgetConstantsExec::new(plan)) as Plan));
+            }
             let hash = plan.downcast_ref::<HashJoinExec>().map(HashJoinExec::join_type);
             let padded = match hash.or(plan.downcast_ref::<NestedLoopJoinExec>().map(NestedLoopJoinExec::join_type)) {
                 Some(JoinType::Left) => [false, true],
@@ -37,7 +45,7 @@ impl PhysicalOptimizerRule for ForgetPaddedConstants {
             };
             let side = |(side, padded): (&Plan, bool)| -> Plan {
                 let side = Arc::clone(side);
-                if padded && !survives_padding(&side) { Arc::new(PaddedSideExec::new(side)) } else { side }
+                if padded && !survives_padding(&side) { Arc::new(ForgetConstantsExec::new(side)) } else { side }
             };
             let sides = plan.children().into_iter().zip(padded).map(side).collect();
             replace_children_if_necessary(plan, sides).map(Transformed::yes)
@@ -46,7 +54,7 @@ impl PhysicalOptimizerRule for ForgetPaddedConstants {
     }
 
     fn name(&self) -> &str {
-        "forget_padded_constants"
+        "forget_false_constants"
     }
 
     fn schema_check(&self) -> bool {
@@ -62,12 +70,12 @@ fn survives_padding(side: &Plan) -> bool {
 }
 
 #[derive(Debug)]
-struct PaddedSideExec {
+struct ForgetConstantsExec {
     input: Plan,
     properties: Arc<PlanProperties>,
 }
 
-impl PaddedSideExec {
+impl ForgetConstantsExec {
     fn new(input: Plan) -> Self {
         let properties =
             input.properties().as_ref().clone().with_eq_properties(EquivalenceProperties::new(input.schema()));
@@ -75,15 +83,15 @@ impl PaddedSideExec {
     }
 }
 
-impl DisplayAs for PaddedSideExec {
+impl DisplayAs for ForgetConstantsExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl ExecutionPlan for PaddedSideExec {
+impl ExecutionPlan for ForgetConstantsExec {
     fn name(&self) -> &str {
-        "PaddedSideExec"
+        "ForgetConstantsExec"
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
@@ -112,9 +120,9 @@ impl ExecutionPlan for PaddedSideExec {
 
 /// Carries the rule's operator to workers, which would otherwise come to the same wrong conclusion.
 #[derive(Debug)]
-pub struct PaddedSideCodec;
+pub struct ForgetConstantsCodec;
 
-impl PhysicalExtensionCodec for PaddedSideCodec {
+impl PhysicalExtensionCodec for ForgetConstantsCodec {
     fn try_decode(
         &self,
         _: &[u8],
@@ -122,11 +130,15 @@ impl PhysicalExtensionCodec for PaddedSideCodec {
         _: &TaskContext,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Plan> {
-        let input = inputs.first().ok_or_else(|| internal_datafusion_err!("a join's side has no input"))?;
-        Ok(Arc::new(PaddedSideExec::new(Arc::clone(input))))
+        let input = inputs.first().ok_or_else(|| internal_datafusion_err!("an operator has no input"))?;
+        Ok(Arc::new(ForgetConstantsExec::new(Arc::clone(input))))
     }
 
     fn try_encode(&self, plan: Plan, _: &mut Vec<u8>, _: &dyn PhysicalProtoConverterExtension) -> Result<()> {
-        if plan.is::<PaddedSideExec>() { Ok(()) } else { not_impl_err!("{} cannot be sent to a worker", plan.name()) }
+        if plan.is::<ForgetConstantsExec>() {
+            Ok(())
+        } else {
+            not_impl_err!("{} cannot be sent to a worker", plan.name())
+        }
     }
 }
