@@ -56,9 +56,11 @@ fn sql_runs_in_the_order_given_and_only_results_go_to_stdout() {
 #[test]
 fn sql_comes_on_stdin_and_stops_at_the_first_error() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, "SELECT 1 AS a;\n\nSELECT nope;\nSELECT 3;").unwrap();
-    let ran = swathe().args(["--format", "csv"]).stdin(File::open(&file).unwrap()).ran();
-    assert!(ran.status == Some(1) && ran.out == "a\n1\n" && ran.err.starts_with("error: stdin:3: "), "{ran:?}");
+    for line_end in ["\n", "\r\n", "\r"] {
+        fs::write(&file, ["SELECT 1 AS a;", "-- a comment", "SELECT nope;", "SELECT 3;"].join(line_end)).unwrap();
+        let ran = swathe().args(["--format", "csv"]).stdin(File::open(&file).unwrap()).ran();
+        assert!(ran.status == Some(1) && ran.out == "a\n1\n" && ran.err.starts_with("error: stdin:3: "), "{ran:?}");
+    }
 }
 
 /// The query would never end, so this passes only if rows are printed as they come.

@@ -52,5 +52,7 @@ fn read(source: impl Read) -> Result<String> {
     source.take(SQL_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= SQL_BYTES, "it is longer than the limit of {} MiB of SQL", SQL_BYTES >> 20);
     let text = String::from_utf8(bytes).context("it is not UTF-8; save it in that encoding")?;
-    Ok(text.trim_start_matches('\u{feff}').to_string())
+    let text = text.trim_start_matches('\u{feff}');
+    // Only a line feed ends a comment, so one in a file of bare carriage returns would take in all that follows.
+    Ok(if text.contains('\n') { text.to_string() } else { text.replace('\r', "\n") })
 }
