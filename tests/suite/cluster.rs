@@ -120,10 +120,14 @@ fn a_cluster_by_hand_mixes_cpu_and_gpu_workers_and_outlives_its_clients() {
     assert_eq!(client(JOIN).succeeds(), "same\ntrue\n");
 
     workers.push(join(simulated(built("swathe"))));
-    let metrics = tempfile::NamedTempFile::new().unwrap();
-    assert_eq!(client(JOIN).arg("--metrics").arg(metrics.path()).succeeds(), "same\ntrue\n");
-    let metrics: serde_json::Value = serde_json::from_reader(metrics).unwrap();
-    assert!(metrics["gpu_operators"] != 0 && metrics["shuffle_bytes"] != 0, "{metrics}");
+    // Workers race for tasks, and the one with the GPU may draw only empty partitions.
+    eventually("the GPU runs part of a job", || {
+        let metrics = tempfile::NamedTempFile::new().unwrap();
+        assert_eq!(client(JOIN).arg("--metrics").arg(metrics.path()).succeeds(), "same\ntrue\n");
+        let metrics: serde_json::Value = serde_json::from_reader(metrics).unwrap();
+        assert!(metrics["shuffle_bytes"] != 0, "{metrics}");
+        metrics["gpu_operators"] != 0
+    });
     eventually("the jobs' files are removed", || job_folders(scratch.path()) == 0);
 
     for mut worker in workers {
