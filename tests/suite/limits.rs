@@ -59,4 +59,6 @@ async fn larger_ones_are_refused() {
         let message = error(&session, &sql).await;
         assert!(message.contains("limit"), "{}: {message}", &sql[..40]);
     }
+    let frame = session.sql("SELECT 1 AS value").await.unwrap();
+    assert!(frame.expr(&nested("coalesce(", "value", ", 2)", 100)).unwrap_err().to_string().contains("limit"));
 }

@@ -7,7 +7,7 @@ use datafusion::common::plan_err;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::sqlparser::ast::{Expr, Query, Select, Statement, TableFactor, Visit, Visitor, visit_relations};
+use datafusion::sql::sqlparser::ast::{Expr, Query, Select, TableFactor, Visit, Visitor, visit_relations};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
@@ -124,8 +124,8 @@ const CHAINING: &[Keyword] = {
 };
 
 /// Bounds what costs the planner the square of its length, or doubles its work at each level.
-pub(crate) fn check_tree(statement: &Statement) -> Result<()> {
-    match statement.visit(&mut Tree::default()) {
+pub(crate) fn check_tree(tree: &impl Visit) -> Result<()> {
+    match tree.visit(&mut Tree::default()) {
         ControlFlow::Break(limit) => plan_err!("the statement has more than {limit}, which is the limit"),
         ControlFlow::Continue(()) => Ok(()),
     }

@@ -49,7 +49,7 @@ pub(crate) async fn plan(state: &SessionState, sql: &str) -> Result<Task> {
 /// One expression over the columns of `schema`.
 pub(crate) fn expression(state: &SessionState, sql: &str, schema: &DFSchema) -> Result<Expr> {
     let mut parsed = parser(sql)?.parse_into_expr()?;
-    precedence::repair(&mut parsed);
+    prepare(&mut parsed)?;
     state.create_logical_expr_from_sql_expr(parsed, schema)
 }
 
@@ -57,6 +57,13 @@ fn parser(sql: &str) -> Result<DFParser<'static>> {
     let tokens = script::tokenize(sql)?;
     limits::check_tokens(&tokens)?;
     DFParserBuilder::new(tokens).with_recursion_limit(limits::PARSER_DEPTH).build()
+}
+
+/// What every parsed statement or expression goes through before it is planned.
+fn prepare(tree: &mut (impl ast::Visit + ast::VisitMut)) -> Result<()> {
+    limits::check_tree(tree)?;
+    precedence::repair(tree);
+    Ok(())
 }
 
 fn parse(sql: &str) -> Result<Statement> {
@@ -87,8 +94,7 @@ async fn task(state: &SessionState, statement: Statement) -> Result<Task> {
 
 async fn logical(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
     if let Statement::Statement(statement) = &mut statement {
-        limits::check_tree(statement)?;
-        precedence::repair(statement);
+        prepare(statement)?;
         paths::resolve(statement)?;
     }
     let plan = state.statement_to_plan(statement).await.map_err(advise)?;
