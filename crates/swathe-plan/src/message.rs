@@ -43,6 +43,9 @@ pub fn name_failed_file(plan: &Plan, error: DataFusionError) -> DataFusionError 
         DataFusionError::ArrowError(error, _) => matches!(**error, ArrowError::ParquetError(_)),
         other => matches!(other, DataFusionError::ParquetError(_)),
     };
+    if !decoding {
+        return error;
+    }
     let failed_file = |scan: &Plan| {
         let metrics = scan.metrics()?;
         let is_failure = |metric: &&Arc<Metric>| {
@@ -52,7 +55,7 @@ pub fn name_failed_file(plan: &Plan, error: DataFusionError) -> DataFusionError 
         let labels = metrics.iter().filter(|metric| metric.partition() == partition).flat_map(|metric| metric.labels());
         labels.filter(|label| label.name() == "filename").last().map(|label| label.value().to_string())
     };
-    match operators(plan).into_iter().filter(|_| decoding).find_map(failed_file) {
+    match operators(plan).into_iter().find_map(failed_file) {
         Some(file) => {
             DataFusionError::Execution(format!("cannot read '/{file}', which may be damaged: {}", describe(&error)))
         }

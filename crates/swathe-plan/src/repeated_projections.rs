@@ -2,6 +2,7 @@
 //! be equal and differ in effect only if the lower one reuses the name of a column that it reads. So such a
 //! projection is made to read its input under another table name.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::Column;
@@ -50,9 +51,9 @@ impl OptimizerRule for KeepRepeatedProjections {
 }
 
 fn reuses_a_name(projection: &Projection) -> bool {
-    let read: Vec<_> = projection.expr.iter().flat_map(Expr::column_refs).collect();
+    let read: HashSet<_> = projection.expr.iter().flat_map(Expr::column_refs).collect();
     let replaces = |(expr, output): (&Expr, Column)| {
-        matches!(expr, Expr::Alias(alias) if alias.expr.try_as_col() != Some(&output)) && read.contains(&&output)
+        matches!(expr, Expr::Alias(alias) if alias.expr.try_as_col() != Some(&output)) && read.contains(&output)
     };
     projection.expr.iter().zip(projection.schema.columns()).any(replaces)
 }

@@ -26,8 +26,8 @@ type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 pub(crate) const CATALOG: &str = "swathe";
 pub(crate) const SCHEMA: &str = "public";
 
-/// Four times DataFusion's default, which saves about 8% on TPC-H. Under a memory limit the default stays, since
-/// an operator that spills must still hold a few batches.
+/// Four times DataFusion's default, to spread the fixed cost of a batch. Under a memory limit the default stays,
+/// since an operator that spills must still hold a few batches.
 const BATCH_ROWS: usize = 32 * 1024;
 /// A build side estimated to be below this is shared by all partitions, and the other side is not shuffled.
 const BROADCAST_BYTES: usize = 32 << 20;

@@ -69,7 +69,7 @@ async fn serve(address: SocketAddr, engine: Engine) -> Result<SocketAddr> {
         .with_target_partitions(1)
         .with_repartition_file_scans(false)
         .with_option_extension(BallistaConfig::default());
-    // On one machine a shuffle goes through the page cache, and compressing it costs more than it saves.
+    // On one machine a shuffle crosses no network, so no processor time is spent on compressing it.
     let compression = if address.ip().is_loopback() { "none" } else { "lz4" };
     settings.options_mut().set(BALLISTA_SHUFFLE_COMPRESSION_CODEC, compression)?;
     let batch_rows = settings.batch_size().to_string();
