@@ -86,13 +86,16 @@ fn a_signal_ends_a_write_and_leaves_nothing() {
 }
 
 #[test]
-fn a_lost_worker_fails_the_statement_and_leaves_nothing() {
+fn a_lost_private_worker_is_replaced_and_leaves_nothing() {
     let scratch = tempfile::tempdir().unwrap();
     let (mut parent, workers) = busy(scratch.path(), ENDLESS);
-    signal(workers[0], "KILL");
-    assert!(parent.says().contains("was lost"));
-    assert_eq!(parent.0.wait().unwrap().code(), Some(1));
-    assert!(!is_alive(workers[1]));
+    workers.iter().for_each(|&worker| signal(worker, "KILL"));
+    assert!(parent.says().contains("the statement starts again"));
+    eventually("there are new workers", || parent.children().iter().filter(|new| !workers.contains(new)).count() == 2);
+    let workers = parent.children();
+    signal(parent.0.id(), "INT");
+    assert_eq!(parent.0.wait().unwrap().code(), Some(130));
+    assert!(!workers.into_iter().any(is_alive));
     assert_eq!(entries(scratch.path()), [""; 0]);
 }
 

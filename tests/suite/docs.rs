@@ -71,7 +71,17 @@ fn the_gpu_page_has_the_tables_of_support() {
 #[test]
 fn the_reference_has_every_flag() {
     let reference = read("docs/command-line.md");
-    for command in [&[][..], &["gen", "tpch"], &["bench", "tpch"], &["doctor"], &["scheduler"], &["worker"]] {
+    for command in [
+        &[][..],
+        &["gen", "tpch"],
+        &["bench", "tpch"],
+        &["doctor"],
+        &["scheduler"],
+        &["worker"],
+        &["serve"],
+        &["certs"],
+        &["slurm"],
+    ] {
         let help = swathe().args(command).arg("--help").succeeds();
         for flag in help.split(|c: char| !(c.is_alphanumeric() || c == '-')).filter(|word| word.starts_with("--")) {
             assert!(reference.contains(flag), "{flag}");

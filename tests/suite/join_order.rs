@@ -34,6 +34,26 @@ async fn the_order_of_a_from_list_makes_no_difference() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn neighbours_that_share_no_key_are_not_multiplied() {
+    let (session, mut oracle) = (LOCAL.session(tpch_data()).await, Oracle::start(tpch_data()));
+    let keys = "p_partkey = ps_partkey AND s_suppkey = ps_suppkey AND p_size < 9";
+    let cheapest = "ps_supplycost = (SELECT min(ps_supplycost) FROM partsupp i WHERE i.ps_partkey = p_partkey)";
+    let exists = "EXISTS (SELECT 1 FROM lineitem WHERE l_partkey = p_partkey AND l_suppkey <> s_suppkey)";
+    for (tables, condition, products) in [
+        ("part, supplier, partsupp", cheapest, 0),
+        ("supplier, part, partsupp", exists, 0),
+        ("part, supplier, partsupp", &format!("p_size > s_nationkey AND {exists}"), 0),
+        ("region, part, supplier, partsupp", exists, 1),
+        ("part, region, supplier, partsupp", &format!("r_regionkey > p_size AND {cheapest}"), 1),
+    ] {
+        let sql = format!("SELECT count(*), sum(s_acctbal), max(p_name) FROM {tables} WHERE {keys} AND {condition}");
+        assert_eq!(query(&session, &sql).await, oracle.query(&sql), "{sql}");
+        let plan = explain(&session, &sql).await;
+        assert_eq!(plan.matches("CrossJoinExec").count() + plan.matches("NestedLoop").count(), products, "{plan}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn more_tables_than_can_be_weighed_are_joined_rightly() {
     let (session, mut oracle) = (LOCAL.session(tpch_data()).await, Oracle::start(tpch_data()));
     for count in [14, 70] {
@@ -113,6 +133,24 @@ async fn a_small_side_is_broadcast_even_if_its_own_rows_are_the_result() {
             assert_eq!(query(&session, &sql).await, oracle.query(&sql), "{sql}");
             let stages = execute(&session, &sql).await.unwrap().1.stages;
             assert!(stages.iter().all(|stage| stage.rows <= 1000), "{sql}: {stages:?}");
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn groups_that_a_subquery_has_made_are_not_made_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut oracle = star(folder.path());
+    let sums = |of: &str| format!("(SELECT item, CAST(sum({of}) AS BIGINT) AS n FROM fact GROUP BY item) f");
+    let best = |own, others| format!("SELECT * FROM {} WHERE n >= (SELECT max(n) FROM {})", sums(own), sums(others));
+    // With little memory the rows are not kept.
+    for (memory, scans) in [(swathe::ByteSize::gb(1), 1), (swathe::ByteSize::kb(200), 2)] {
+        let session = LOCAL.builder().data(folder.path()).memory_limit(memory).build().await.unwrap();
+        for (sql, scans) in [(best("n", "n"), scans), (best("n + 1", "n"), 2)] {
+            assert_eq!(query(&session, &sql).await, oracle.query(&sql));
+            let plan = explain(&session, &format!("ANALYZE {sql}")).await;
+            let read = plan.lines().filter(|line| line.contains("/fact/") && line.contains("(rows=200000"));
+            assert_eq!(read.count(), scans, "{plan}");
         }
     }
 }

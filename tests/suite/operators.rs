@@ -1,4 +1,4 @@
-//! Swathe's own scan, expressions, join and aggregation against stock DataFusion's, on random queries over Parquet
+//! Swathe's own scan, expressions, join, aggregation and window against stock DataFusion's, on random queries over Parquet
 //! files of random layouts, in memory and spilled.
 
 use std::fs::File;
@@ -97,12 +97,19 @@ struct Bench {
     folder: tempfile::TempDir,
     stock: SessionContext,
     random: TestRunner,
+    /// The memory of three sessions. It sets the size of their batches too.
+    kilobytes: [u64; 3],
 }
 
 impl Bench {
     async fn new() -> Self {
         let stock = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
-        let mut bench = Self { folder: tempfile::tempdir().unwrap(), stock, random: TestRunner::deterministic() };
+        let mut bench = Self {
+            folder: tempfile::tempdir().unwrap(),
+            stock,
+            random: TestRunner::deterministic(),
+            kilobytes: [60, 60, 200],
+        };
         for (table, files) in [("a", 12), ("b", 3)] {
             let folder = bench.folder.path().join(table);
             std::fs::create_dir(&folder).unwrap();
@@ -145,11 +152,11 @@ impl Bench {
         writer.close().unwrap();
     }
 
-    /// All but the first have so little memory that they spill.
+    /// All but the first have little memory.
     async fn sessions(&self) -> Vec<Session> {
         let builder = || LOCAL.builder().data(self.folder.path());
         let mut sessions = vec![builder().partitions(3).build().await.unwrap()];
-        for (partitions, kilobytes) in [(1, 60), (2, 60), (2, 200)] {
+        for (partitions, kilobytes) in [1, 2, 2].into_iter().zip(self.kilobytes) {
             sessions
                 .push(builder().partitions(partitions).memory_limit(ByteSize::kb(kilobytes)).build().await.unwrap());
         }
@@ -208,6 +215,40 @@ async fn aggregations() {
         format!("SELECT {keys}{results} FROM {} t GROUP BY {keys}", bench.table())
     };
     assert!(Bench::new().await.compare(80, make).await > 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn windows() {
+    const FUNCTIONS: &[&str] = &[
+        "rank()",
+        "dense_rank()",
+        "count(*)",
+        "count(word)",
+        "sum(cents)",
+        "sum(few)",
+        "sum(small)",
+        "sum(half)",
+        "avg(half)",
+        "sum(few) FILTER (WHERE flag)",
+    ];
+    let make = |bench: &mut Bench| {
+        let keys = bench.pick(subsequence(vec!["run", "few", "word", "flag"], 0..3)).join(", ");
+        let partition = if keys.is_empty() { keys } else { format!("PARTITION BY {keys}") };
+        // Only an order without ties fixes a frame of rows.
+        let (order, numbered) = bench.pick(select(&[
+            ("tiny DESC, id ROWS UNBOUNDED PRECEDING", ", row_number() OVER w"),
+            ("id DESC", ", row_number() OVER w"),
+            ("tiny", ""),
+            ("flag NULLS FIRST, few DESC", ""),
+            ("day GROUPS UNBOUNDED PRECEDING", ""),
+        ]));
+        let columns: String =
+            bench.pick(subsequence(FUNCTIONS, 1..4)).iter().map(|one| format!(", {one} OVER w")).collect();
+        format!("SELECT id{numbered}{columns} FROM {} t WINDOW w AS ({partition} ORDER BY {order})", bench.table())
+    };
+    let mut bench = Bench::new().await;
+    bench.kilobytes = [3_000, 3_000, 20_000];
+    bench.compare(40, make).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use swathe::internal::{MOST_PARTITIONS, MOST_THREADS, MOST_WORKERS, Resources, available_cores};
+use swathe::internal::{MOST_PARTITIONS, MOST_THREADS, MOST_WORKERS, Resources, Tls, available_cores};
 use swathe::{ByteSize, Device, Session, SessionBuilder};
 
 use crate::output::Format;
@@ -50,6 +50,15 @@ pub struct Options {
     /// The scheduler of an existing cluster, such as http://127.0.0.1:50050
     #[arg(long, global = true, value_name = "URL")]
     pub cluster: Option<String>,
+    /// Where a scheduler writes its URL, and others read it in place of --cluster
+    #[arg(long, global = true, value_name = "FILE", conflicts_with = "cluster")]
+    pub scheduler_file: Option<PathBuf>,
+    /// Use mutual TLS, with the certificates that `swathe certs` wrote to DIR
+    #[arg(long, global = true, value_name = "DIR")]
+    pub tls: Option<PathBuf>,
+    /// Serve a dashboard on this port, or 0 for a free one [default: 0 for a scheduler, else none]
+    #[arg(long, global = true, value_name = "PORT")]
+    pub dashboard_port: Option<u16>,
     /// Threads for each process [default: the cores, divided among private workers]
     #[arg(long, global = true, value_name = "N", value_parser = up_to(MOST_THREADS))]
     pub threads: Option<usize>,
@@ -93,9 +102,15 @@ pub enum Command {
     /// Report cores, memory, driver, NVRTC, devices and XGBoost
     Doctor(Doctor),
     /// Run the scheduler of a cluster
-    Scheduler(Listen),
+    Scheduler(Member),
     /// Run a worker of the cluster at --cluster [default: http://127.0.0.1:50050]
     Worker(Worker),
+    /// Serve Arrow Flight SQL. Callers must give SWATHE_TOKEN, if it is set
+    Serve(Serve),
+    /// Make the folder of certificates that --tls takes
+    Certs(Certs),
+    /// Submit a scheduler and --workers N workers to Slurm, and print the cluster's URL
+    Slurm(Slurm),
 }
 
 #[derive(Subcommand)]
@@ -151,21 +166,94 @@ pub struct Listen {
     /// The address to listen on
     #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
     pub bind: IpAddr,
-    /// The port to listen on, or 0 for a free one [default: 50050 for a scheduler, 0 for a worker]
+    /// The port to listen on, or 0 for a free one [default: 50050 for a scheduler, 0 for a worker, 32010 for serve]
     #[arg(long)]
     pub port: Option<u16>,
-    /// Listen beyond loopback, though whoever connects can read and write files as this user
+    /// Listen beyond loopback without --tls, though whoever connects can read and write files as this user
     #[arg(long)]
     pub insecure: bool,
 }
 
 #[derive(clap::Args)]
-pub struct Worker {
+pub struct Member {
     #[command(flatten)]
     pub listen: Listen,
-    /// The host at which clients and other workers reach this one [default: the address of --bind]
+    /// The host at which others reach it [default: the address of --bind, or for 0.0.0.0 this machine's name]
     #[arg(long, value_name = "HOST")]
     pub advertise: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Worker {
+    #[command(flatten)]
+    pub member: Member,
+    /// After SIGTERM, how long to stay for the jobs that need this worker
+    #[arg(long, value_name = "N", default_value_t = 300)]
+    pub drain_seconds: u64,
+}
+
+#[derive(clap::Args)]
+pub struct Serve {
+    #[command(flatten)]
+    pub listen: Listen,
+    /// A folder or bucket, beside --data, that callers may read and write. It may be repeated
+    #[arg(long, value_name = "DIR")]
+    pub allow: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Certs {
+    /// Where they go
+    #[arg(value_name = "DIR")]
+    pub folder: PathBuf,
+    /// A name or address at which drivers and browsers reach a server, beside this machine's. It may be repeated
+    #[arg(long, value_name = "HOST")]
+    pub host: Vec<String>,
+    /// For how long they are valid
+    #[arg(long, value_name = "N", default_value_t = 825, value_parser = clap::value_parser!(u32).range(1..=36_500))]
+    pub days: u32,
+}
+
+#[derive(clap::Args)]
+pub struct Slurm {
+    #[command(subcommand)]
+    pub action: Option<SlurmAction>,
+    /// Holds the job's script, log and certificates, and the scheduler's URL. Every node must see it
+    #[arg(long, global = true, value_name = "DIR", default_value = "swathe-slurm")]
+    pub folder: PathBuf,
+    /// GPUs for each worker, such as 1 or a100:2
+    #[arg(long, value_name = "N", value_parser = slurm_word)]
+    pub gpus: Option<String>,
+    /// When Slurm ends the cluster
+    #[arg(long, value_name = "TIME", default_value = "1:00:00", value_parser = slurm_word)]
+    pub time: String,
+    /// Slurm's partition
+    #[arg(long, value_name = "NAME", value_parser = slurm_word)]
+    pub partition: Option<String>,
+    /// The account that is charged
+    #[arg(long, value_name = "NAME", value_parser = slurm_word)]
+    pub account: Option<String>,
+    /// The address that the scheduler and the workers listen on
+    #[arg(long, value_name = "IP", default_value = "0.0.0.0")]
+    pub bind: IpAddr,
+    /// Use no TLS, though whoever connects can read and write files as this user
+    #[arg(long)]
+    pub insecure: bool,
+    /// Print the batch script, and submit nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Subcommand)]
+pub enum SlurmAction {
+    /// End the cluster of --folder
+    Stop,
+}
+
+/// It goes into a script's `#SBATCH` line.
+fn slurm_word(text: &str) -> Result<String, String> {
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:+@".contains(c));
+    is_plain.then(|| text.to_string()).ok_or("expected letters, digits and - _ . , : + @".into())
 }
 
 fn up_to(most: usize) -> RangedU64ValueParser<usize> {
@@ -211,7 +299,17 @@ impl Args {
 }
 
 impl Options {
-    pub fn session(&self) -> SessionBuilder {
+    /// The scheduler's URL, if one is named.
+    pub fn cluster(&self) -> anyhow::Result<Option<String>> {
+        let read = self.scheduler_file.as_deref().map(crate::servers::read_urls).transpose()?;
+        Ok(read.map(|(scheduler, _)| scheduler).or_else(|| self.cluster.clone()))
+    }
+
+    pub fn tls(&self) -> swathe::Result<Option<Tls>> {
+        Ok(self.tls.as_deref().map(Tls::open).transpose()?)
+    }
+
+    pub fn session(&self) -> anyhow::Result<SessionBuilder> {
         fn with<T>(
             builder: SessionBuilder,
             value: Option<T>,
@@ -226,11 +324,12 @@ impl Options {
         );
         let builder = self.set.iter().fold(builder, |builder, (name, value)| builder.set(name, value));
         let builder = with(builder, self.workers, SessionBuilder::workers);
-        let builder = with(builder, self.cluster.clone(), SessionBuilder::cluster);
+        let builder = with(builder, self.cluster()?, SessionBuilder::cluster);
+        let builder = with(builder, self.tls.clone(), SessionBuilder::tls);
         let builder = with(builder, self.threads, SessionBuilder::threads);
         let builder = with(builder, self.partitions, SessionBuilder::partitions);
         let builder = with(builder, self.memory_limit, SessionBuilder::memory_limit);
-        with(builder, self.gpu_memory_limit, SessionBuilder::gpu_memory_limit)
+        Ok(with(builder, self.gpu_memory_limit, SessionBuilder::gpu_memory_limit))
     }
 
     pub fn threads(&self) -> usize {

@@ -6,8 +6,10 @@ mod doctor;
 mod interrupt;
 mod output;
 mod script;
+mod serve;
 mod servers;
 mod shell;
+mod slurm;
 mod statements;
 mod tpch;
 
@@ -64,8 +66,11 @@ async fn run(args: Args, sources: Vec<script::Source>) -> Result<()> {
             interrupt::unless_signalled(tpch::bench(options, &bench)).await
         }
         Some(Command::Doctor(doctor)) => interrupt::unless_signalled(doctor::run(options, &doctor)).await,
-        Some(Command::Scheduler(listen)) => servers::scheduler(options, &listen).await,
+        Some(Command::Scheduler(member)) => servers::scheduler(options, &member).await,
         Some(Command::Worker(worker)) => servers::worker(options, &worker).await,
+        Some(Command::Serve(serve)) => serve::run(options, &serve).await,
+        Some(Command::Certs(certs)) => servers::certs(&certs),
+        Some(Command::Slurm(slurm)) => slurm::run(options, &slurm).await,
         None if sources.is_empty() && std::io::stdin().is_terminal() => {
             shell::run(Statements::start(options).await?).await
         }

@@ -1,49 +1,139 @@
-//! `swathe scheduler` and `swathe worker`. Each runs until it gets Ctrl-C or SIGTERM.
+//! `swathe scheduler`, `swathe worker` and `swathe certs`, and the dashboard of any command.
 
-use std::net::SocketAddr;
+use std::io::Write;
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use swathe::internal::{Resources, Scheduler, Worker, WorkerOptions, make_engine};
-use swathe::{Device, Error};
+use anyhow::{Context, Result, ensure};
+use swathe::internal::{
+    Board, Dashboard, Resources, Scheduler, Token, Worker, WorkerOptions, board_of, create_certificates, make_engine,
+};
+use swathe::{Device, Error, Session};
+use tempfile::{NamedTempFile, TempPath};
 
-use crate::args::{self, Listen, Options, SCHEDULER_PORT};
+use crate::args::{self, Certs, Listen, Member, Options, SCHEDULER_PORT};
 use crate::{interrupt, note};
 
-fn address(listen: &Listen, default_port: u16) -> Result<SocketAddr> {
-    ensure!(
-        listen.bind.is_loopback() || listen.insecure,
-        "whoever can reach {} could read and write files as this user; on a network that you trust, add --insecure",
-        listen.bind
-    );
-    Ok(SocketAddr::new(listen.bind, listen.port.unwrap_or(default_port)))
+/// A worker and its scheduler may be started together, on a file system that is slow to show a new file.
+const WAIT_FOR_FILE: Duration = Duration::from_secs(120);
+
+impl Listen {
+    pub fn address(&self, options: &Options, default_port: u16) -> Result<SocketAddr> {
+        ensure!(
+            self.bind.is_loopback() || self.insecure || options.tls.is_some(),
+            "whoever can reach {} could read and write files as this user; use --tls with a folder from `swathe certs`, \
+             or on a network that you trust, --insecure",
+            self.bind
+        );
+        Ok(SocketAddr::new(self.bind, self.port.unwrap_or(default_port)))
+    }
 }
 
-pub async fn scheduler(options: &Options, listen: &Listen) -> Result<()> {
-    let (address, signal) = (address(listen, SCHEDULER_PORT)?, interrupt::next_signal()?);
+impl Member {
+    /// The host at which others reach it, if not its own address.
+    fn host(&self) -> Result<Option<String>> {
+        if self.advertise.is_some() || !self.listen.bind.is_unspecified() {
+            return Ok(self.advertise.clone());
+        }
+        sysinfo::System::host_name().context("this machine has no name; give it one with --advertise").map(Some)
+    }
+}
+
+async fn dashboard(options: &Options, board: Board, address: SocketAddr) -> Result<Dashboard> {
+    let token = Token::from_env().map_err(Error::from)?;
+    Ok(Dashboard::start(address, options.tls()?, token, board).await.map_err(Error::from)?)
+}
+
+/// If `--dashboard-port` asks for one.
+pub async fn session_dashboard(options: &Options, session: &Session, ip: IpAddr) -> Result<Option<Dashboard>> {
+    let Some(port) = options.dashboard_port else { return Ok(None) };
+    let board = board_of(session).context("a cluster's dashboard is its scheduler's; give --dashboard-port to that")?;
+    dashboard(options, board, SocketAddr::new(ip, port)).await.map(Some)
+}
+
+pub fn announce(dashboard: &Dashboard) {
+    note(format_args!("dashboard on {}", dashboard.url()));
+}
+
+pub async fn scheduler(options: &Options, args: &Member) -> Result<()> {
+    let (address, signal) = (args.listen.address(options, SCHEDULER_PORT)?, interrupt::next_signal()?);
     let engine = make_engine(&Resources { device: Device::Cpu, ..options.resources() }, None).map_err(Error::from)?;
-    let scheduler = Scheduler::start(address, engine).await.map_err(Error::from)?;
+    let scheduler = Scheduler::start(address, options.tls()?, engine).await.map_err(Error::from)?;
+    let port = options.dashboard_port.unwrap_or(0);
+    let dashboard = dashboard(options, scheduler.board().clone(), SocketAddr::new(address.ip(), port)).await?;
+
+    let host = args.host()?;
+    let reachable = |url: &str| match (&host, url.split_once("://"), url.rsplit_once(':')) {
+        (Some(host), Some((scheme, _)), Some((_, port))) => format!("{scheme}://{host}:{port}"),
+        _ => url.to_string(),
+    };
+    let urls = format!("{}\n{}\n", reachable(scheduler.url()), reachable(dashboard.url()));
+    let publish = |file: &Path| publish(file, &urls).with_context(|| format!("cannot write '{}'", file.display()));
+    let _file = options.scheduler_file.as_deref().map(publish).transpose()?;
     note(format_args!("scheduler listening on {}", scheduler.url()));
+    announce(&dashboard);
     signal.await;
     Ok(())
 }
 
+/// The file appears whole, and goes when the result is dropped.
+fn publish(file: &Path, text: &str) -> Result<TempPath> {
+    let file = std::path::absolute(file)?;
+    ensure!(!file.exists() || read_urls(&file).is_ok(), "it holds something else");
+    let mut draft = NamedTempFile::new_in(file.parent().unwrap_or(&file))?;
+    draft.write_all(text.as_bytes())?;
+    draft.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+    draft.persist(&file)?;
+    Ok(TempPath::try_from_path(file)?)
+}
+
+/// The scheduler's URL and its dashboard's, from a `--scheduler-file`.
+pub fn read_urls(file: &Path) -> Result<(String, String)> {
+    let advice = || format!("cannot read '{}', which `swathe scheduler --scheduler-file` writes", file.display());
+    let text = std::fs::read_to_string(file).with_context(advice)?;
+    let mut urls = text.lines().map(|line| line.trim().to_string()).take_while(|line| line.starts_with("http"));
+    Ok((urls.next().with_context(advice)?, urls.next().unwrap_or_default()))
+}
+
 pub async fn worker(options: &Options, args: &args::Worker) -> Result<()> {
-    let (address, signal) = (address(&args.listen, 0)?, interrupt::next_signal()?);
-    ensure!(
-        !address.ip().is_unspecified() || args.advertise.is_some(),
-        "others cannot reach a worker at {}; name its host with --advertise",
-        address.ip()
-    );
-    let cluster = options.cluster.clone().unwrap_or_else(|| format!("http://127.0.0.1:{SCHEDULER_PORT}"));
-    let options = WorkerOptions {
-        cluster: cluster.clone(),
-        address,
-        advertise: args.advertise.clone(),
-        resources: options.resources(),
-        scratch: WorkerOptions::new_scratch(),
+    let (address, signal) = (args.member.listen.address(options, 0)?, interrupt::next_signal()?);
+    let mut signal = std::pin::pin!(signal);
+    let join = async {
+        let file_is_there = async {
+            while options.scheduler_file.as_ref().is_some_and(|file| !file.exists()) {
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+        };
+        let _ = tokio::time::timeout(WAIT_FOR_FILE, file_is_there).await;
+        let cluster = options.cluster()?.unwrap_or_else(|| format!("http://127.0.0.1:{SCHEDULER_PORT}"));
+        let options = WorkerOptions {
+            cluster: cluster.clone(),
+            tls: options.tls.clone(),
+            address,
+            advertise: args.member.host()?,
+            resources: options.resources(),
+            name: WorkerOptions::new_name(),
+        };
+        anyhow::Ok((Worker::start(options, make_engine).await.map_err(Error::from)?, cluster))
     };
-    let worker = Worker::start(options, make_engine).await.map_err(Error::from)?;
+    let (worker, cluster) = tokio::select! { joined = join => joined?, _ = &mut signal => return Ok(()) };
     note(format_args!("worker at {} joined {cluster}", worker.address()));
-    signal.await;
+
+    if !signal.await.is_ctrl_c() {
+        let another = interrupt::next_signal()?;
+        note("draining; another signal stops it at once");
+        let drained = tokio::time::timeout(Duration::from_secs(args.drain_seconds), worker.drain());
+        tokio::select! { _ = drained => {}, _ = another => {} }
+    }
+    Ok(())
+}
+
+pub fn certs(args: &Certs) -> Result<()> {
+    create_certificates(&args.folder, &args.host, args.days).map_err(Error::from)?;
+    let folder = args.folder.display();
+    note(format_args!(
+        "wrote ca.pem, cert.pem and key.pem; give --tls {folder} to the scheduler, each worker and each client"
+    ));
     Ok(())
 }

@@ -2,17 +2,19 @@
 
 use std::fs::File;
 use std::io::{IsTerminal, Write};
+use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde_json::json;
+use swathe::internal::Dashboard;
 use swathe::{Execution, Metrics, Session};
 
 use crate::args::Options;
 use crate::interrupt::{self, on_a_thread};
-use crate::note;
 use crate::output::{Format, Printer};
+use crate::{note, servers};
 
 /// A statement that ends sooner shows no progress bar.
 const QUIET_TIME: Duration = Duration::from_millis(500);
@@ -25,6 +27,7 @@ pub struct Statements {
     pub format: Format,
     pub timing: bool,
     log: Option<File>,
+    _dashboard: Option<Dashboard>,
 }
 
 impl Statements {
@@ -33,7 +36,10 @@ impl Statements {
             File::create(path).with_context(|| format!("cannot write --metrics '{}'", std::path::Path::display(path)))
         };
         let log = options.metrics.as_deref().map(create).transpose()?;
-        Ok(Self { session: options.session().build().await?, format: options.format, timing: options.timing, log })
+        let session = options.session()?.build().await?;
+        let dashboard = servers::session_dashboard(options, &session, Ipv4Addr::LOCALHOST.into()).await?;
+        dashboard.iter().for_each(servers::announce);
+        Ok(Self { session, format: options.format, timing: options.timing, log, _dashboard: dashboard })
     }
 
     /// Runs one statement and prints its result.

@@ -1,18 +1,22 @@
-//! The scheduler, the workers and their client. This is the only crate that names Ballista, which schedules tasks
-//! and carries shuffles. Depends on `swathe-plan`.
+//! The scheduler, the workers, their client and their dashboard. This is the only crate that names Ballista, which
+//! keeps each job's graph of stages, and writes and serves shuffles. Depends on `swathe-plan`.
 
 mod client;
+mod dashboard;
 mod job;
+mod net;
+pub mod placement;
 mod private;
-mod protocol;
 mod ranks;
 mod scheduler;
+mod shuffle;
 mod worker;
 
 pub use client::{CacheLease, Client, JobLog};
+pub use dashboard::{Board, Dashboard, Ending, LocalJob};
 pub use job::Job;
+pub use net::{Callers, Listener, Tls, Token, create_certificates};
 pub use private::{PrivateCluster, serve_if_child};
-pub use ranks::start_rank;
 pub use scheduler::Scheduler;
 pub use worker::{Worker, WorkerOptions};
 

@@ -1,12 +1,14 @@
 //! A cluster that belongs to one process: a scheduler inside it, and workers on free loopback ports.
 //!
 //! A child worker lives as long as its standard input is open. The parent holds the only other end, so the child
-//! cleans up and exits however the parent ends.
+//! cleans up and exits however the parent ends. One that dies before that is replaced.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use datafusion::common::exec_datafusion_err;
@@ -14,13 +16,14 @@ use datafusion::error::{DataFusionError, Result};
 use swathe_plan::{Engine, Resources, describe};
 
 use crate::worker::Scratch;
-use crate::{MakeEngine, Scheduler, Worker, WorkerOptions};
+use crate::{Board, MakeEngine, Scheduler, Tls, Worker, WorkerOptions};
 
 /// Holds a child's options, as JSON.
 const CHILD_VARIABLE: &str = "SWATHE_CHILD_WORKER";
 /// Begins the line in which a child says that it is ready or, after it, why it is not.
 const STARTED: &str = "swathe-worker-started:";
 const TIME_TO_EXIT: Duration = Duration::from_secs(5);
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 const FREE_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
 /// Whether this program, started again, would become a worker.
@@ -45,44 +48,71 @@ pub fn serve_if_child(make_engine: MakeEngine) {
 /// Dropping it ends its workers and removes their files.
 #[derive(Debug)]
 pub struct PrivateCluster {
-    children: Vec<ChildWorker>,
+    /// The thread that keeps the children, and what it lasts as long as.
+    keeper: Option<(JoinHandle<()>, mpsc::Sender<()>)>,
     in_process: Vec<Worker>,
     scheduler: Scheduler,
 }
 
 impl PrivateCluster {
     /// Returns once all `count` workers have joined. Each gets `resources`.
-    pub async fn start(count: usize, resources: &Resources, engine: Engine, make_engine: MakeEngine) -> Result<Self> {
-        let scheduler = Scheduler::start(FREE_PORT, engine).await?;
-        let mut cluster = Self { children: Vec::new(), in_process: Vec::new(), scheduler };
-        for _ in 0..count {
-            let options = WorkerOptions {
-                cluster: cluster.url(),
-                address: FREE_PORT,
-                advertise: None,
-                resources: resources.clone(),
-                scratch: WorkerOptions::new_scratch(),
-            };
-            if CAN_BE_CHILD.load(Ordering::Relaxed) {
-                cluster.children.push(ChildWorker::spawn(options)?);
-            } else {
-                cluster.in_process.push(Worker::start(options, make_engine).await?);
+    pub async fn start(
+        count: usize,
+        resources: &Resources,
+        tls: Option<Tls>,
+        engine: Engine,
+        make_engine: MakeEngine,
+    ) -> Result<Self> {
+        let folder = tls.as_ref().map(|tls| tls.folder().to_path_buf());
+        let scheduler = Scheduler::start(FREE_PORT, tls, engine).await?;
+        let (url, resources) = (scheduler.url().to_string(), resources.clone());
+        let options = move || WorkerOptions {
+            cluster: url.clone(),
+            tls: folder.clone(),
+            address: FREE_PORT,
+            advertise: None,
+            resources: resources.clone(),
+            name: WorkerOptions::new_name(),
+        };
+        let mut cluster = Self { keeper: None, in_process: Vec::new(), scheduler };
+        if !CAN_BE_CHILD.load(Ordering::Relaxed) {
+            for _ in 0..count {
+                cluster.in_process.push(Worker::start(options(), make_engine).await?);
             }
+            return Ok(cluster);
         }
-        let wait = move || cluster.children.iter_mut().try_for_each(ChildWorker::wait_until_ready).map(|()| cluster);
-        tokio::task::spawn_blocking(wait).await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+        let ((ready, started), (lease, ended)) = (tokio::sync::oneshot::channel(), mpsc::channel());
+        let keep = move || {
+            let mut children = Vec::new();
+            let spawned = (0..count).try_for_each(|_| ChildWorker::spawn(options()).map(|child| children.push(child)));
+            let _ = ready.send(spawned.and_then(|()| children.iter_mut().try_for_each(ChildWorker::wait_until_ready)));
+            while ended.recv_timeout(WATCH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                children.iter_mut().for_each(|child| child.replace_if_dead(&options));
+            }
+            // All are told before any is waited for.
+            children.iter_mut().for_each(|child| drop(child.process.stdin.take()));
+        };
+        cluster.keeper = Some((std::thread::Builder::new().spawn(keep)?, lease));
+        started.await.map_err(|_| exec_datafusion_err!("the workers could not be started"))?.map(|()| cluster)
     }
 
     /// What a client connects to.
     pub fn url(&self) -> String {
-        self.scheduler.url()
+        self.scheduler.url().to_string()
+    }
+
+    /// Its workers and jobs, for a dashboard.
+    pub fn board(&self) -> &Board {
+        self.scheduler.board()
     }
 }
 
 impl Drop for PrivateCluster {
     fn drop(&mut self) {
-        // All are told before any is waited for.
-        self.children.iter_mut().for_each(|child| drop(child.process.stdin.take()));
+        if let Some((keeper, lease)) = self.keeper.take() {
+            drop(lease);
+            let _ = keeper.join();
+        }
     }
 }
 
@@ -104,7 +134,15 @@ impl ChildWorker {
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         let process = command.spawn().map_err(|error| exec_datafusion_err!("cannot start a worker: {error}"))?;
-        Ok(Self { process, _scratch: Scratch(options.scratch) })
+        Ok(Self { process, _scratch: Scratch(options.scratch()) })
+    }
+
+    fn replace_if_dead(&mut self, options: impl Fn() -> WorkerOptions) {
+        if matches!(self.process.try_wait(), Ok(Some(_)))
+            && let Ok(fresh) = Self::spawn(options())
+        {
+            *self = fresh;
+        }
     }
 
     fn wait_until_ready(&mut self) -> Result<()> {

@@ -1,15 +1,14 @@
 //! Rows on disk, divided by a hash of their keys so that each bucket can be worked on alone.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{BufReader, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
-use datafusion::arrow::buffer::{Buffer, MutableBuffer};
 use datafusion::arrow::compute::{concat_batches, take};
-use datafusion::arrow::ipc::reader::StreamDecoder;
+use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
@@ -21,9 +20,11 @@ use crate::batches::{batch_of, bytes_of, compact, compact_batch, evaluate};
 use crate::keys::{hashes, mix};
 use crate::operator::Task;
 
-pub(crate) const BUCKETS: usize = 64;
+pub(crate) const BUCKETS: usize = 32;
 /// Rows wait until there are this many bytes of them, so that a bucket's share is worth a write.
-const WAITING_BYTES: usize = 8 << 20;
+const WAITING_BYTES: usize = 16 << 20;
+/// About what stands before a piece's rows.
+const HEADER_BYTES: usize = 2048;
 
 /// One batch in a file that has no name, and so goes away with its last piece however the process ends.
 #[derive(Clone, Debug)]
@@ -35,13 +36,21 @@ pub(crate) struct Piece {
 }
 
 impl Piece {
+    /// Not through Arrow's `StreamDecoder`, which validates every batch whatever it is told.
     #[allow(unsafe_code)]
     pub fn read(&self) -> Result<RecordBatch> {
-        let mut bytes = MutableBuffer::from_len_zeroed(self.bytes);
-        self.file.read_exact_at(&mut bytes, self.offset)?;
+        let reader = StreamReader::try_new(BufReader::with_capacity(HEADER_BYTES, self.clone()), None)?;
         // SAFETY: this process wrote these bytes from a valid batch, to a file that no other can open by name.
-        let mut decoder = unsafe { StreamDecoder::new().with_skip_validation(true) };
-        decoder.decode(&mut Buffer::from(bytes))?.ok_or_else(|| internal_datafusion_err!("a spilled batch is missing"))
+        let batch = unsafe { reader.with_skip_validation(true) }.next().transpose()?;
+        batch.ok_or_else(|| internal_datafusion_err!("a spilled batch is missing"))
+    }
+}
+
+impl Read for Piece {
+    fn read(&mut self, into: &mut [u8]) -> std::io::Result<usize> {
+        let count = self.file.read_at(into, self.offset)?;
+        self.offset += count as u64;
+        Ok(count)
     }
 }
 

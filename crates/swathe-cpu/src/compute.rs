@@ -8,7 +8,7 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
-use swathe_plan::Plan;
+use swathe_plan::{Plan, kept_column};
 
 use crate::Expr;
 use crate::batches::{batch_of, compact_batch, evaluate, passing};
@@ -36,11 +36,6 @@ impl Compute {
         let own = given.clone().map(|expr| faster(expr, &schema)).collect::<Result<Vec<_>>>()?;
         Ok(given.ne(&own).then_some(Self::Projection(own)))
     }
-}
-
-/// The column of its input that `filter` gives as `column`.
-pub(crate) fn kept_column(filter: &FilterExec, column: usize) -> usize {
-    filter.projection().as_ref().map_or(column, |kept| kept[column])
 }
 
 impl Operator for Compute {

@@ -1,4 +1,5 @@
-//! The CPU's hot operators: a Parquet scan that filters as it decodes, and a hash join and an aggregation that spill.
+//! The CPU's hot operators: a Parquet scan that filters as it decodes, a hash join and an aggregation that spill, and
+//! running windows.
 //!
 //! Plans are made, sent and explained with DataFusion's operators. The process that runs one swaps these in last, and
 //! each keeps the schema, partitioning and order of the operator that it replaces.
@@ -14,6 +15,7 @@ mod operator;
 mod parquet;
 mod swap;
 mod vector;
+mod window;
 
 pub use parquet::ParquetSampler;
 pub use swap::specialise;

@@ -14,15 +14,16 @@ use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 use swathe_plan::cache::CachedExec;
-use swathe_plan::{Plan, Specialised, partitions};
+use swathe_plan::{Plan, Specialised, kept_column, partitions};
 
 use crate::Expr;
 use crate::aggregate::Aggregate;
-use crate::compute::{Compute, kept_column};
+use crate::compute::Compute;
 use crate::join::{Join, needs_match, sources};
 use crate::keys::{KeyFilter, is_integer};
 use crate::operator::OwnExec;
 use crate::parquet::Scan;
+use crate::window::Window;
 
 /// These give each row of their one input as it is, and in its partition.
 const UNCHANGING: [&str; 2] = ["InputExec", "CooperativeExec"];
@@ -99,9 +100,11 @@ impl Swapper<'_> {
                 matches!((plan.name(), position), ("NestedLoopJoinExec", 0) | ("RecursiveQueryExec" | "GpuExec", _));
             inputs.push(self.visit(input, keys.clone(), runs_once && !reruns)?);
         }
-        let swapped = match (aggregate.map(Aggregate::of).transpose()?.flatten(), Compute::of(plan)?) {
-            (Some(own), _) => OwnExec::replacing(&[plan], own, inputs),
-            (_, Some(own)) => OwnExec::replacing(&[plan], own, inputs),
+        let swapped = match (aggregate.map(Aggregate::of).transpose()?.flatten(), Compute::of(plan)?, Window::of(plan))
+        {
+            (Some(own), ..) => OwnExec::replacing(&[plan], own, inputs),
+            (_, Some(own), _) => OwnExec::replacing(&[plan], own, inputs),
+            (.., Some(own)) => OwnExec::replacing(&[plan], own, inputs),
             _ => replace_children_if_necessary(Arc::clone(plan), inputs)?,
         };
         // A scan may drop only some rows of an unwanted group, and nothing is to be computed from its false total.

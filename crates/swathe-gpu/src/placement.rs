@@ -48,6 +48,11 @@ impl Placement for GpuPlacement {
         self.may_have_one().then(|| Some(self.devices.all().ok()?[0].info.name.clone())).flatten()
     }
 
+    fn device_memory(&self) -> u64 {
+        let devices = self.may_have_one().then(|| self.devices.all().ok()).flatten();
+        devices.into_iter().flatten().map(|gpu| gpu.memory_limit() as u64).sum()
+    }
+
     fn place(&self, plan: &Plan, demand: Demand) -> Result<Option<Arc<dyn Placed>>> {
         let reads_rows = |operator: &&Plan| operator.children().is_empty() && operator.name() != "PlaceholderRowExec";
         if demand.device == Device::Cpu || !operators(plan).iter().any(reads_rows) {

@@ -9,6 +9,7 @@ use datafusion_proto::physical_plan::PhysicalExtensionCodec;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::{Cache, Piece};
+use crate::reuse::reuse_subqueries;
 use crate::{Detail, Plan, Ranks, Usage};
 
 /// Where operators run.
@@ -58,6 +59,9 @@ pub struct Demand {
 pub trait Placement: Debug + Send + Sync {
     /// The name of this process's device, if it has one that works.
     fn device_name(&self) -> Option<String>;
+
+    /// The bytes that operators may hold on all of its devices.
+    fn device_memory(&self) -> u64;
 
     /// `None` if the plan runs as it is, since there is no device or it reads no rows.
     fn place(&self, plan: &Plan, demand: Demand) -> Result<Option<Arc<dyn Placed>>>;
@@ -144,7 +148,10 @@ impl Engine {
         placed: Option<Arc<dyn Placed>>,
         options: &ConfigOptions,
     ) -> Result<(Plan, Option<Arc<dyn Placed>>)> {
-        let own = (self.specialise)(placed.as_ref().map_or(plan, |placed| placed.plan()), options)?;
+        let own = match &placed {
+            Some(placed) => (self.specialise)(placed.plan(), options)?,
+            None => (self.specialise)(&reuse_subqueries(plan, self.codec.as_ref())?, options)?,
+        };
         Ok((Arc::clone(&own.plan), placed.map(|placed| Arc::new(PlacedThenSpecialised(placed, own)) as _)))
     }
 }

@@ -45,6 +45,23 @@ pub fn lost_a_file(error: &DataFusionError) -> bool {
     describe(error).contains(LOST)
 }
 
+/// Whether it matters on which machine the error of this message arose.
+pub fn names_a_disk(message: &str) -> bool {
+    ["cannot read", "cannot write", "cannot spill", "out of memory"].iter().any(|words| message.contains(words))
+}
+
+/// A worker's `message`, put more plainly if it has missed a file that this process can see.
+pub fn unseen_file(message: &str) -> String {
+    let missed = message.split_once(&format!("', {LOST}")).or_else(|| message.split_once("': No such file"));
+    let missed = missed.and_then(|(start, _)| start.split_once(": cannot read '"));
+    match missed.filter(|(_, file)| Path::new(file).is_file()) {
+        Some((worker, file)) => format!(
+            "{worker}: cannot see '{file}', which the client sees; every worker needs the data at the same path, or in a bucket"
+        ),
+        None => message.to_string(),
+    }
+}
+
 fn cause(error: &DataFusionError) -> String {
     match error.find_root() {
         DataFusionError::SQL(error, _) => match error.as_ref() {

@@ -92,6 +92,8 @@ pub struct StageMetrics {
     pub rows: u64,
     /// Bytes that it wrote for later stages.
     pub shuffle_bytes: u64,
+    /// Partitions of a join that were far larger than the rest, and were split among tasks.
+    pub split_partitions: usize,
     /// What its tasks used.
     pub usage: Usage,
 }

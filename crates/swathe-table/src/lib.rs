@@ -24,6 +24,6 @@ pub use format::{Format, Source, stem};
 pub use manifest::SortKey;
 pub use read::{CsvOptions, ScanCodec};
 pub use schema::find_name;
-pub use store::Stores;
+pub use store::{Stores, confine};
 pub use table::{FileTable, at_one_moment};
 pub use write::{Bundle, Write, WriteCodec, WriteMode, WriteOptions, Written, files_of, read_file, write_file};

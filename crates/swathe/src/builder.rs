@@ -1,11 +1,11 @@
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytesize::ByteSize;
 use datafusion::common::{internal_datafusion_err, plan_err};
 use datafusion::error::Result as EngineResult;
 use datafusion::prelude::SessionContext;
-use swathe_cluster::{Client, PrivateCluster};
+use swathe_cluster::{Client, PrivateCluster, Tls};
 use swathe_plan::{Demand, Device, Resources, ThreadPool, available_cores, memory_limit};
 use swathe_table::{DataFolder, PathTables};
 
@@ -38,6 +38,7 @@ pub struct SessionBuilder {
     device: Device,
     workers: Option<usize>,
     cluster: Option<String>,
+    tls: Option<PathBuf>,
     threads: Option<usize>,
     partitions: Option<usize>,
     memory_limit: Option<ByteSize>,
@@ -66,6 +67,11 @@ impl SessionBuilder {
     /// Runs on the existing cluster whose scheduler is at `url`.
     pub fn cluster(self, url: impl Into<String>) -> Self {
         Self { cluster: Some(url.into()), ..self }
+    }
+
+    /// Uses mutual TLS on every link to and within the cluster, with a folder that `swathe certs` has made.
+    pub fn tls(self, folder: impl Into<PathBuf>) -> Self {
+        Self { tls: Some(folder.into()), ..self }
     }
 
     /// Threads for each process. By default there is one for each core, and private workers divide the cores.
@@ -150,14 +156,15 @@ impl SessionBuilder {
         let runtime = Arc::clone(engine.state.runtime_env());
         let data = self.data.as_ref().map(|folder| DataFolder::open(folder, Arc::clone(&runtime))).transpose()?;
 
+        let tls = self.tls.as_deref().map(Tls::open).transpose()?;
         let private = match self.workers {
-            Some(count) => {
-                Some(PrivateCluster::start(count, &self.resources(count), engine.clone(), make_engine).await?)
-            }
+            Some(count) => Some(
+                PrivateCluster::start(count, &self.resources(count), tls.clone(), engine.clone(), make_engine).await?,
+            ),
             None => None,
         };
         let cluster = match private.as_ref().map(PrivateCluster::url).or(self.cluster) {
-            Some(url) => Some(Client::connect(&url).await?),
+            Some(url) => Some(Client::connect(&url, tls).await?),
             None => None,
         };
         let mut state = engine.state.clone();
@@ -179,6 +186,8 @@ impl SessionBuilder {
             catalog.register_schema(SCHEMA, Arc::new(data))?;
         }
         let demand = Demand { device: self.device, strict: self.gpu_strict };
-        Ok((Runner { context, engine, cluster, demand, cached: CachedTables::default() }, private))
+        let (cached, board, follows_slots) =
+            (CachedTables::default(), OnceLock::new(), self.partitions.is_none() && private.is_none());
+        Ok((Runner { context, engine, cluster, demand, cached, board, follows_slots }, private))
     }
 }

@@ -151,7 +151,7 @@ impl DataFrame {
     }
 
     pub(crate) fn start(self, task: impl FnOnce(datafusion::logical_expr::LogicalPlan) -> Task) -> Execution {
-        Execution::start(&self.session, Source::Task(Box::new(task(self.inner.into_unoptimized_plan()))))
+        Execution::start(&self.session, Source::Task(Box::new(task(self.inner.into_unoptimized_plan())), None))
     }
 
     /// All of the rows.

@@ -22,7 +22,7 @@ use swathe_plan::cache::{Cache, CachedCodec};
 use swathe_plan::stages::ShuffleUnsafeBroadcasts;
 use swathe_plan::{
     Device, Engine, ForgetConstantsCodec, ForgetFalseConstants, KeepRepeatedProjections, OrderJoins, PartitionedCodec,
-    Resources, ThreeValuedIn, UseStoredOrder, floats,
+    Resources, RunsOn, ThreeValuedIn, UseStoredOrder, floats,
 };
 use swathe_table::{ExternalTables, ScanCodec, Stores, WriteCodec};
 
@@ -30,8 +30,10 @@ use crate::layouts::TableLayouts;
 
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
-pub(crate) const CATALOG: &str = "swathe";
-pub(crate) const SCHEMA: &str = "public";
+/// Where a session's tables are.
+pub const CATALOG: &str = "swathe";
+/// Within [`CATALOG`].
+pub const SCHEMA: &str = "public";
 
 /// A large batch spreads its fixed costs, but an operator that spills must still hold a few. So it has a row for every
 /// so many bytes of a thread's memory, up to four times DataFusion's default.
@@ -116,11 +118,11 @@ fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
 fn physical_rules() -> Vec<Rule> {
     let mut rules = before_shuffles(PhysicalOptimizer::new().rules, Arc::new(ForgetFalseConstants));
     rules.insert(shuffling(&rules) + 1, Arc::new(UseStoredOrder(Arc::new(TableLayouts))));
-    with_join_order(rules, false, false)
+    with_join_order(rules, RunsOn::OneProcess)
 }
 
-fn with_join_order(rules: Vec<Rule>, on_cluster: bool, merges_marks: bool) -> Vec<Rule> {
-    let own: Rule = Arc::new(OrderJoins { sampler: Arc::new(ParquetSampler), on_cluster, merges_marks });
+fn with_join_order(rules: Vec<Rule>, runs_on: RunsOn) -> Vec<Rule> {
+    let own: Rule = Arc::new(OrderJoins { sampler: Arc::new(ParquetSampler), runs_on });
     rules.into_iter().map(|rule| if rule.name() == own.name() { Arc::clone(&own) } else { rule }).collect()
 }
 
@@ -149,7 +151,8 @@ pub(crate) fn for_cluster(mut state: SessionState, device: Device) -> SessionSta
     optimizer.hash_join_single_partition_threshold =
         optimizer.hash_join_single_partition_threshold.min(MOST_BROADCAST_BYTES);
 
-    let rules = with_join_order(state.physical_optimizers().to_vec(), true, device != Device::Gpu);
+    let runs_on = if device == Device::Gpu { RunsOn::GpuCluster } else { RunsOn::Cluster };
+    let rules = with_join_order(state.physical_optimizers().to_vec(), runs_on);
     let rules = before_shuffles(rules, Arc::new(ShuffleUnsafeBroadcasts));
     SessionStateBuilder::new_from_existing(state).with_physical_optimizer_rules(rules).build()
 }

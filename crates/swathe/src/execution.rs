@@ -24,7 +24,8 @@ const ATTEMPTS: usize = 5;
 #[derive(Clone)]
 pub(crate) enum Source {
     Sql(String),
-    Task(Box<Task>),
+    /// With the SQL that it came from, if any.
+    Task(Box<Task>, Option<String>),
 }
 
 /// A running statement, as a stream of its batches. Dropping it cancels the statement.
@@ -39,12 +40,18 @@ pub struct Execution {
 impl Execution {
     pub(crate) fn start(session: &Session, source: Source) -> Self {
         let (sender, batches) = mpsc::channel(BATCHES_AHEAD);
-        let (runner, tracker) = (Arc::clone(&session.runner), Arc::new(Tracker::default()));
+        let statement = match &source {
+            Source::Sql(sql) | Source::Task(_, Some(sql)) => sql.clone(),
+            Source::Task(task, None) => task.outline(),
+        };
+        let (runner, tracker) = (Arc::clone(&session.runner), Arc::new(Tracker::new(statement)));
         let shared = Arc::clone(&tracker);
         let task = session.threads().handle().spawn(async move {
-            let outcome = AssertUnwindSafe(produce(&runner, source, &shared, &sender)).catch_unwind().await;
+            let work = AssertUnwindSafe(produce(&runner, source, &shared, &sender)).catch_unwind();
+            let work = work.map(|outcome| outcome.unwrap_or_else(|panic| Err(describe_panic(&*panic))));
+            let outcome = runner.watch(&shared, work.boxed()).await;
             shared.finish();
-            if let Err(error) = outcome.unwrap_or_else(|panic| Err(describe_panic(&*panic))) {
+            if let Err(error) = outcome {
                 let _ = sender.send(Err(error.into())).await;
             }
         });
@@ -112,7 +119,7 @@ async fn attempt(
 ) -> datafusion::error::Result<()> {
     let task = match source {
         Source::Sql(sql) => sql::plan(&runner.context.state(), &sql).await?,
-        Source::Task(task) => *task,
+        Source::Task(task, _) => *task,
     };
     let Some(mut batches) = runner.run(task, tracker).await? else { return Ok(()) };
     tracker.state.lock().schema = Some(batches.schema());

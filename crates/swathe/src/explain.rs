@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, StringArray};
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
@@ -22,6 +22,11 @@ const PLAN_MARK: &str = "swathe.plan";
 /// Whether rows of this schema are the lines of an EXPLAIN.
 pub fn is_plan(schema: &Schema) -> bool {
     schema.metadata().contains_key(PLAN_MARK)
+}
+
+pub(crate) fn plan_schema() -> SchemaRef {
+    let mark = HashMap::from([(PLAN_MARK.to_string(), String::new())]);
+    Arc::new(Schema::new_with_metadata(vec![Field::new("plan", DataType::Utf8, false)], mark))
 }
 
 impl Runner {
@@ -43,8 +48,7 @@ impl Runner {
         }
 
         let lines = self.lines(&route, if analyze { Detail::Measured } else { Detail::Plan }, tracker)?;
-        let mark = HashMap::from([(PLAN_MARK.to_string(), String::new())]);
-        let schema = Arc::new(Schema::new_with_metadata(vec![Field::new("plan", DataType::Utf8, false)], mark));
+        let schema = plan_schema();
         let batch = RecordBatch::try_new(Arc::clone(&schema), vec![Arc::new(StringArray::from(lines))])?;
         Ok(Box::pin(MemoryStream::try_new(vec![batch], schema, None)?))
     }
@@ -70,7 +74,8 @@ impl Runner {
             Route::Cluster(client, job) => {
                 let gpu = client.gpu().filter(|_| self.demand.device != Device::Cpu);
                 let plural = if client.workers() == 1 { "" } else { "s" };
-                let mut lines = vec![format!("Runs on {} worker{plural}, on {}", client.workers(), device(gpu))];
+                let mut lines =
+                    vec![format!("Runs on {} worker{plural}, on {}", client.workers(), device(gpu.as_deref()))];
                 lines.extend(job.explain(gpu.map(|_| self.engine.placement.as_ref()))?);
                 let stages = tracker.metrics().stages.into_iter().zip(1..);
                 lines.extend(stages.map(|(stage, number)| format!("Measured, stage {number}: {stage}")));

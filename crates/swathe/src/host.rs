@@ -45,7 +45,7 @@ impl Host for Statement<'_> {
     }
 
     async fn collect(&self, plan: LogicalPlan) -> Result<RecordBatch> {
-        let own = Tracker::default();
+        let own = self.tracker.part();
         let batches = self.runner.query(&plan, &own).await?;
         let (schema, batches) = (batches.schema(), batches.try_collect::<Vec<_>>().await?);
         self.tracker.absorb(own);
@@ -53,7 +53,7 @@ impl Host for Statement<'_> {
     }
 
     async fn write(&self, plan: LogicalPlan, target: &str, options: WriteOptions) -> Result<Written> {
-        let (own, (write, plan)) = (Tracker::default(), self.runner.plan_write(&plan, target, &options).await?);
+        let (own, (write, plan)) = (self.tracker.part(), self.runner.plan_write(&plan, target, &options).await?);
         let written = self.runner.write(write, target, &self.runner.route(plan)?, &own).await?;
         self.tracker.absorb(own);
         Ok(written)
@@ -76,8 +76,8 @@ impl Host for Statement<'_> {
     }
 
     async fn start_rank(&self, site: &Site, orders: String) -> Result<Messages> {
-        match &site.address {
-            Some(worker) => swathe_cluster::start_rank(worker, orders).await,
+        match self.runner.cluster.as_ref().zip(site.address.as_ref()) {
+            Some((client, worker)) => client.start_rank(worker, orders).await,
             None => Ok(self.runner.engine.ranks.start(orders)),
         }
     }

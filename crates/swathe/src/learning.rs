@@ -143,7 +143,7 @@ impl CreateModel {
 
     /// Starts training, with progress and metrics.
     pub fn start(self) -> Result<Execution> {
-        Ok(Execution::start(&self.session, Source::Task(Box::new(Task::Model(Box::new(self.training?))))))
+        Ok(Execution::start(&self.session, Source::Task(Box::new(Task::Model(Box::new(self.training?))), None)))
     }
 }
 
@@ -153,7 +153,7 @@ impl IntoFuture for CreateFeatures {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            Execution::start(&self.session, Source::Task(Box::new(Task::Features(self.fit?))))
+            Execution::start(&self.session, Source::Task(Box::new(Task::Features(self.fit?)), None))
                 .next_batch()
                 .await
                 .map(drop)

@@ -19,6 +19,7 @@
 
 mod builder;
 mod caching;
+mod checkpoint;
 mod dataframe;
 mod engine;
 mod error;
@@ -32,10 +33,12 @@ mod layouts;
 mod learning;
 mod limits;
 mod metrics;
+mod planned;
 mod read;
 mod runner;
 mod session;
 mod sql;
+mod watching;
 mod write;
 
 pub use builder::{SessionBuilder, Setup, init};
@@ -62,15 +65,22 @@ pub mod prelude {
 /// For the `swathe` binary and the project's tests, which are built with this crate. It changes without notice.
 #[doc(hidden)]
 pub mod internal {
-    pub use swathe_cluster::{Scheduler, Worker, WorkerOptions};
+    pub use swathe_cluster::{
+        Board, Callers, Dashboard, Listener, Scheduler, Tls, Token, Worker, WorkerOptions, create_certificates,
+        placement,
+    };
     pub use swathe_gpu::{DeviceInfo, Survey, support_markdown, survey};
     pub use swathe_ml::find_xgboost;
-    pub use swathe_plan::{Resources, available_cores, hide_secrets, machine_memory, memory_limit};
+    pub use swathe_plan::{Resources, ThreadPool, available_cores, hide_secrets, machine_memory, memory_limit};
+    pub use swathe_table::confine;
 
-    pub use crate::engine::make_engine;
+    pub use crate::engine::{CATALOG, SCHEMA, make_engine};
     pub use crate::explain::is_plan;
     pub use crate::gpu_share::{GpuShare, gpu_share};
     pub use crate::limits::{MOST_PARTITIONS, MOST_THREADS, MOST_WORKERS, SQL_BYTES};
+    pub use crate::planned::{Description, Planned};
+    pub use crate::session::table_kinds;
     pub use crate::sql::parameters::check_parameters;
     pub use crate::sql::script::{is_complete, split_script};
+    pub use crate::watching::{board_of, workers_of};
 }

@@ -24,7 +24,7 @@ pub struct Metrics {
     pub shuffle_bytes: u64,
     /// Bytes that operators wrote to disk for lack of memory.
     pub spill_bytes: u64,
-    /// Tasks that failed and were run again.
+    /// Tasks that failed and were run again, and times that the statement started again after a loss.
     pub retries: usize,
     /// How many operators ran on a GPU.
     pub gpu_operators: usize,
@@ -46,6 +46,8 @@ pub struct Stage {
     pub rows: u64,
     /// Bytes that it wrote for later stages.
     pub shuffle_bytes: u64,
+    /// Partitions of its join that were far larger than the rest, and were split among tasks.
+    pub split_partitions: usize,
     /// How many of its operators ran on a GPU.
     pub gpu_operators: usize,
     /// What its tasks asked of GPUs.
@@ -54,9 +56,12 @@ pub struct Stage {
 
 impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self { tasks, rows, shuffle_bytes, gpu_operators, gpu }, size) =
+        let (Self { tasks, rows, shuffle_bytes, split_partitions, gpu_operators, gpu }, size) =
             (self, |bytes| ByteSize(bytes).display().si());
         write!(f, "tasks={tasks}, rows={rows}, shuffled={}, gpu_operators={gpu_operators}", size(*shuffle_bytes))?;
+        if *split_partitions > 0 {
+            write!(f, ", split_partitions={split_partitions}")?;
+        }
         if gpu.launches > 0 { write!(f, ", {gpu}") } else { Ok(()) }
     }
 }
@@ -82,10 +87,20 @@ pub(crate) struct Observed {
     local: Option<(Plan, Option<Arc<dyn Placed>>)>,
     /// Each scan of the local plan, and the rows that it is expected to read.
     scans: Vec<(Plan, usize)>,
-    usage: Usage,
+    pub usage: Usage,
 }
 
 impl Tracker {
+    /// `statement` is what a dashboard calls it.
+    pub fn new(statement: String) -> Self {
+        Self { job: Mutex::new(JobLog { statement, ..JobLog::default() }), state: Mutex::default() }
+    }
+
+    /// For a query of this statement, to be absorbed when it has ended.
+    pub fn part(&self) -> Self {
+        Self::new(self.job.lock().statement.clone())
+    }
+
     /// Watches a plan that runs in this process.
     pub fn follow(&self, plan: Plan, placed: Option<Arc<dyn Placed>>) {
         let expected = |scan: &Plan| {
@@ -113,7 +128,9 @@ impl Tracker {
     /// Counts a query that has ended as part of this statement.
     pub fn absorb(&self, part: Self) {
         part.finish();
-        self.job.lock().stages.extend(part.job.into_inner().stages);
+        let JobLog { stages, restarts, .. } = part.job.into_inner();
+        self.job.lock().stages.extend(stages);
+        self.job.lock().restarts += restarts;
         self.state.lock().parts.push(part.state.into_inner().usage);
     }
 
@@ -149,6 +166,7 @@ impl Tracker {
             tasks: stage.tasks,
             rows: stage.rows,
             shuffle_bytes: stage.shuffle_bytes,
+            split_partitions: stage.split_partitions,
             gpu_operators: stage.usage.gpu_operators,
             gpu: stage.usage.gpu.clone(),
         };
@@ -161,7 +179,7 @@ impl Tracker {
             written_bytes: state.written.1,
             shuffle_bytes: job.stages.iter().map(|stage| stage.shuffle_bytes).sum(),
             spill_bytes: usages().map(|usage| usage.spill_bytes).sum(),
-            retries: job.stages.iter().map(|stage| stage.retries).sum(),
+            retries: job.restarts + job.stages.iter().map(|stage| stage.retries).sum::<usize>(),
             gpu_operators: usages().map(|usage| usage.gpu_operators).sum(),
             fallbacks: usages()
                 .flat_map(|usage| usage.fallbacks.clone())

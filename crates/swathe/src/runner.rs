@@ -1,6 +1,6 @@
 //! Takes a task from a logical plan to batches, in this process or on the cluster.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::UInt64Type;
@@ -13,7 +13,7 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
-use swathe_cluster::{Client, Job};
+use swathe_cluster::{Board, Client, Job};
 use swathe_plan::{Demand, Engine, Placed, Plan, avoid_shuffles, describe, floats, name_failed_file};
 use swathe_table::{Write, WriteOptions, Written, at_one_moment};
 use tokio::task::block_in_place;
@@ -30,6 +30,10 @@ pub(crate) struct Runner {
     pub cluster: Option<Client>,
     pub demand: Demand,
     pub cached: CachedTables,
+    /// Set once a dashboard shows the statements of this process.
+    pub board: OnceLock<Board>,
+    /// Whether the number of partitions follows the cluster as workers join and leave.
+    pub follows_slots: bool,
 }
 
 /// Where a plan will run.
@@ -47,6 +51,10 @@ pub(crate) enum Route<'a> {
 impl Runner {
     /// The task's rows, or `None` if it is not a kind that has any.
     pub async fn run(&self, task: Task, tracker: &Tracker) -> Result<Option<SendableRecordBatchStream>> {
+        if let Some(cluster) = self.cluster.as_ref().filter(|_| self.follows_slots) {
+            let slots = cluster.slots().min(limits::MOST_PARTITIONS);
+            self.context.state_ref().write().config_mut().options_mut().execution.target_partitions = slots;
+        }
         match task {
             Task::Query(plan) => self.query(&plan, tracker).await.map(Some),
             Task::Copy { rows, target, options } => {

@@ -6,7 +6,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{TableReference, plan_datafusion_err};
 use datafusion::datasource::{MemTable, provider_as_source};
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableType};
 use futures::TryStreamExt;
 use swathe_cluster::PrivateCluster;
 use swathe_plan::ThreadPool;
@@ -29,7 +29,7 @@ pub struct Session {
 /// What running tasks do not keep alive.
 struct Owned {
     threads: ThreadPool,
-    _private: Option<PrivateCluster>,
+    private: Option<PrivateCluster>,
     runner: Arc<Runner>,
 }
 
@@ -50,22 +50,26 @@ impl Session {
 
     pub(crate) fn new(runner: Runner, threads: ThreadPool, private: Option<PrivateCluster>) -> Self {
         let runner = Arc::new(runner);
-        Self { owned: Arc::new(Owned { threads, _private: private, runner: Arc::clone(&runner) }), runner }
+        Self { owned: Arc::new(Owned { threads, private, runner: Arc::clone(&runner) }), runner }
     }
 
     pub(crate) fn threads(&self) -> &ThreadPool {
         &self.owned.threads
     }
 
+    pub(crate) fn private_cluster(&self) -> Option<&PrivateCluster> {
+        self.owned.private.as_ref()
+    }
+
     /// Plans one statement. A query becomes a lazy dataframe. Any other statement runs now, and gives its result:
     /// the lines of an EXPLAIN, or else a dataframe with no rows.
     pub async fn sql(&self, sql: &str) -> Result<DataFrame> {
-        let (state, sql) = (self.runner.context.state(), sql.to_string());
-        let task = match self.threads().run(async move { at_one_moment(sql::plan(&state, &sql)).await }).await? {
+        let (state, text) = (self.runner.context.state(), sql.to_string());
+        let task = match self.threads().run(async move { at_one_moment(sql::plan(&state, &text)).await }).await? {
             Task::Query(plan) => return Ok(self.frame(plan)),
             task => task,
         };
-        let mut execution = Execution::start(self, Source::Task(Box::new(task)));
+        let mut execution = Execution::start(self, Source::Task(Box::new(task), Some(sql.to_string())));
         let batches: Vec<_> = (&mut execution).try_collect().await?;
         match execution.schema() {
             Some(schema) => self.scan("result", Arc::new(MemTable::try_new(schema, vec![batches])?)),
@@ -166,6 +170,17 @@ impl Session {
             inner: datafusion::dataframe::DataFrame::new(self.runner.context.state(), plan),
         }
     }
+}
+
+/// The name of each table, and whether it is a view.
+pub async fn table_kinds(session: &Session) -> Result<Vec<(String, bool)>> {
+    let schema = session.runner.context.state().schema_for_ref(TableReference::bare(""))?;
+    let mut kinds = Vec::new();
+    for name in tokio::task::block_in_place(|| session.table_names()) {
+        let is_view = schema.table_type(&name).await? == Some(TableType::View);
+        kinds.push((name, is_view));
+    }
+    Ok(kinds)
 }
 
 impl fmt::Debug for Session {

@@ -77,7 +77,8 @@ pub async fn run(options: &Options, scale: Option<f64>, device: Option<&DeviceIn
     let scale = scale.unwrap_or(suitable_scale(device, memory, options.threads()));
     let deadline = (Instant::now() + DEADLINE * if scale > 1.0 { 2 } else { 1 }).into();
     let folder = tempfile::Builder::new().prefix("swathe-doctor-").tempdir()?;
-    let session = |device| options.session().data(folder.path()).device(device).gpu_strict(false);
+    let builder = options.session()?;
+    let session = |device| builder.clone().data(folder.path()).device(device).gpu_strict(false);
     let sessions = Sessions {
         gpu: session(Device::Gpu).build().await?,
         cpu: session(Device::Cpu).build().await?,

@@ -15,7 +15,7 @@ use crate::script::{Source, statements_of};
 
 pub async fn run(options: &Options, files: &[PathBuf]) -> Result<()> {
     let statements = statements_of(files.iter().cloned().map(Source::File).collect())?;
-    let session = options.session().device(Device::Cpu).gpu_strict(false).build().await?;
+    let session = options.session()?.device(Device::Cpu).gpu_strict(false).build().await?;
     let (mut rows, mut on_gpu, mut operators, mut unplanned) = (Vec::new(), 0, 0, 0);
     for (place, sql) in statements {
         let GpuShare { on_gpu: own, fallbacks } = match gpu_share(&session, &sql).await {

@@ -35,12 +35,21 @@ pub(crate) struct Sealed {
     pub gathered: Vec<bool>,
     /// The name of the device that the client asked for.
     #[prost(string, tag = "4")]
-    device: String,
+    pub device: String,
     #[prost(bool, tag = "5")]
-    strict: bool,
+    pub strict: bool,
     /// Whether it reads a cached table.
     #[prost(bool, tag = "6")]
     pub cached: bool,
+    /// For each input, whether an operator keeps its rows in memory.
+    #[prost(bool, repeated, tag = "7")]
+    pub held: Vec<bool>,
+    /// For each input, whether a partition of it may be split among tasks.
+    #[prost(bool, repeated, tag = "8")]
+    pub divisible: Vec<bool>,
+    /// Its main operators, in words.
+    #[prost(string, tag = "9")]
+    pub title: String,
 }
 
 impl Sealed {
@@ -54,7 +63,7 @@ impl Sealed {
 #[derive(Debug)]
 pub(crate) struct FragmentExec {
     pub sealed: Arc<Sealed>,
-    inputs: Vec<Plan>,
+    pub inputs: Vec<Plan>,
     properties: Arc<PlanProperties>,
 }
 
@@ -64,7 +73,9 @@ impl FragmentExec {
         let gathered = fragment.inputs.iter().map(|input| matches!(input, Input::Gather(_))).collect();
         let cached = swathe_plan::operators(&fragment.plan).iter().any(|operator| operator.is::<CachedExec>());
         let (device, strict) = (demand.device.to_string(), demand.strict);
-        let sealed = Sealed { operators, schema: schema.as_ref().try_into()?, gathered, device, strict, cached };
+        let (held, divisible, title) = (fragment.held_inputs(), fragment.divisible_inputs(), fragment.title());
+        let written = schema.as_ref().try_into()?;
+        let sealed = Sealed { operators, schema: written, gathered, device, strict, cached, held, divisible, title };
         Ok(Self::new(Arc::new(sealed), schema, inputs))
     }
 

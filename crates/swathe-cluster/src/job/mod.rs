@@ -23,7 +23,7 @@ use datafusion::physical_plan::union::UnionExec;
 use swathe_plan::stages::{Fragment, Input};
 use swathe_plan::{Demand, Engine, Plan, operators};
 
-pub(crate) use fragment::{ClusterCodec, FragmentExec};
+pub(crate) use fragment::{ClusterCodec, FragmentExec, Sealed};
 pub(crate) use wire::decode_fragment;
 
 /// Tables in the client's memory travel inside the plan, up to this size.

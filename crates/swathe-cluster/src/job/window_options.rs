@@ -16,7 +16,7 @@ use datafusion::physical_expr::window::StandardWindowExpr;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
-use swathe_plan::Plan;
+use swathe_plan::{Plan, has_filter};
 
 /// Adds the options of `plan`'s windows, if it has any, to its encoding.
 pub(super) fn record(plan: &Plan, node: &mut PhysicalPlanNode) -> Result<()> {
@@ -32,11 +32,8 @@ pub(super) fn record(plan: &Plan, node: &mut PhysicalPlanNode) -> Result<()> {
             };
             let options = [last_two.starts_with("true"), last_two.contains("ignore_nulls: true")];
             encoded.fun_definition = Some(options.map(u8::from).to_vec());
-        } else {
-            let fields = format!("{window:?}");
-            if fields.contains("filter: Some(") || fields.contains("is_reversed: true") {
-                return not_impl_err!("the window {} cannot be sent to a worker", window.name());
-            }
+        } else if has_filter(window.as_ref()) || format!("{window:?}").contains("is_reversed: true") {
+            return not_impl_err!("the window {} cannot be sent to a worker", window.name());
         }
     }
     Ok(())

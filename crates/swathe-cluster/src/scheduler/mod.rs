@@ -1,7 +1,12 @@
-//! Ballista's scheduler, in pull mode, with the control service beside it.
+//! The scheduler. Ballista keeps each job's graph of stages and says which partitions are ready. Swathe places them,
+//! and sends them down each worker's control call. None of Ballista's own services is on the network.
 
-mod binding;
+mod dispatch;
+mod ledger;
+mod members;
 mod running;
+mod skew;
+mod stage;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -10,10 +15,8 @@ use ballista_core::config::{
     BALLISTA_SHUFFLE_COMPRESSION_CODEC, BALLISTA_SHUFFLE_SORT_BASED_BATCH_SIZE, BallistaConfig, TaskSchedulingPolicy,
 };
 use ballista_core::error::BallistaError;
-use ballista_core::serde::protobuf::ExecutorStoppedParams;
-use ballista_core::serde::protobuf::scheduler_grpc_server::{SchedulerGrpc, SchedulerGrpcServer};
 use ballista_scheduler::cluster::BallistaCluster;
-use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
+use ballista_scheduler::config::SchedulerConfig;
 use ballista_scheduler::scheduler_process::create_scheduler;
 use ballista_scheduler::scheduler_server::SchedulerServer;
 use datafusion::error::Result;
@@ -21,16 +24,22 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use futures::FutureExt;
+use parking_lot::Mutex;
 use swathe_plan::{Engine, ThreadPool};
-use tokio::sync::{broadcast, mpsc, watch};
+use tokio::sync::{Notify, mpsc};
+use tonic::transport::Endpoint;
 
+use crate::dashboard::Board;
 use crate::job::ClusterCodec;
-use crate::protocol::{self, ControlService, Envelope, MESSAGE_BYTES, Reply, Request, WorkerInfo};
+use crate::net::protocol::{ControlService, Envelope, Reply, Request};
+use crate::net::{Callers, Listener, Tls};
+use ledger::Ledger;
 
 /// A running scheduler. It stops when dropped.
 #[derive(Debug)]
 pub struct Scheduler {
-    address: SocketAddr,
+    url: String,
+    board: Board,
     _threads: ThreadPool,
 }
 
@@ -40,28 +49,33 @@ struct State {
     /// Decodes plans, and holds the settings that go to each task.
     context: Arc<SessionContext>,
     codec: Arc<ClusterCodec>,
-    workers: watch::Sender<Vec<WorkerInfo>>,
-    /// For every worker.
-    signals: broadcast::Sender<Reply>,
+    ledger: Mutex<Ledger>,
+    board: Board,
+    /// There may be a task to start.
+    wake: Arc<Notify>,
 }
 
 impl Scheduler {
     /// Listens on `address`, whose port may be 0.
-    pub async fn start(address: SocketAddr, engine: Engine) -> Result<Self> {
-        let threads = ThreadPool::new("swathe-scheduler", 2)?;
-        let address = threads.run(serve(address, engine)).await?;
-        Ok(Self { address, _threads: threads })
+    pub async fn start(address: SocketAddr, tls: Option<Tls>, engine: Engine) -> Result<Self> {
+        let (threads, board) = (ThreadPool::new("swathe-scheduler", 2)?, Board::default());
+        let url = threads.run(serve(address, tls, engine, board.clone())).await?;
+        Ok(Self { url, board, _threads: threads })
     }
 
     /// What clients and workers connect to.
-    pub fn url(&self) -> String {
-        format!("http://{}", self.address)
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// Its workers and jobs, for a dashboard.
+    pub fn board(&self) -> &Board {
+        &self.board
     }
 }
 
-async fn serve(address: SocketAddr, engine: Engine) -> Result<SocketAddr> {
-    let (mut server, incoming) = protocol::listen(address)?;
-    let address = incoming.local_addr()?;
+async fn serve(address: SocketAddr, tls: Option<Tls>, engine: Engine, board: Board) -> Result<String> {
+    let listener = Listener::bind(address, tls, Callers::Members).await?;
 
     // With these, the rules that Ballista runs on each stage neither add partitions nor regroup a scan's files.
     let mut settings = engine
@@ -80,13 +94,14 @@ async fn serve(address: SocketAddr, engine: Engine) -> Result<SocketAddr> {
     let session = SessionStateBuilder::new_from_existing(engine.state).with_config(settings.clone()).build();
     let context = Arc::new(SessionContext::new_with_state(session.clone()));
 
-    let signals = broadcast::Sender::new(1024);
-    let (wake, workers) = (signals.clone(), watch::Sender::default());
+    let wake = Arc::new(Notify::new());
+    let woken = Arc::clone(&wake);
     let config = SchedulerConfig {
         scheduling_policy: TaskSchedulingPolicy::PullStaged,
-        task_distribution: TaskDistributionPolicy::Custom(Arc::new(binding::NearCache(workers.subscribe()))),
         override_physical_codec: Some(codec.clone()),
-        on_work_available: Some(Arc::new(move |_| drop(wake.send(Reply::Wake)))),
+        on_work_available: Some(Arc::new(move |_| woken.notify_one())),
+        // To cancel tasks Ballista would dial their workers, without TLS and in vain (#2780). No address is valid.
+        override_create_grpc_client_endpoint: Some(Arc::new(|_| Ok(Endpoint::from_shared("")?))),
         // A result stays until its client lets go of it, however slowly it is read.
         finished_job_data_clean_up_interval_seconds: 0,
         finished_job_state_clean_up_interval_seconds: 0,
@@ -99,13 +114,15 @@ async fn serve(address: SocketAddr, engine: Engine) -> Result<SocketAddr> {
     );
     let ballista = create_scheduler(cluster.clone(), Arc::new(config)).await.map_err(BallistaError::into_datafusion)?;
 
-    let tasks = SchedulerGrpcServer::new(ballista.clone()).max_decoding_message_size(MESSAGE_BYTES);
-    let state = Arc::new(State { ballista, cluster, context, codec, workers, signals });
+    let ledger = Mutex::new(Ledger::new(board.clone()));
+    let state = Arc::new(State { ballista, cluster, context, codec, ledger, board, wake });
+    tokio::spawn(Arc::clone(&state).dispatch());
     let control = ControlService(Arc::new(move |request, payload, replies| {
         Arc::clone(&state).answer(request, payload, replies).boxed()
     }));
-    tokio::spawn(server.add_service(tasks).add_service(control).serve_with_incoming(incoming));
-    Ok(address)
+    let url = listener.url();
+    tokio::spawn(Listener::pinging_server().add_service(control).serve_with_incoming(listener.incoming()));
+    Ok(url)
 }
 
 impl State {
@@ -113,44 +130,16 @@ impl State {
         match request {
             Request::Workers => tokio::select! { () = replies.closed() => {}, () = self.list_workers(&replies) => {} },
             Request::Attach(worker) => self.attach(worker, &replies).await,
-            Request::Rank(_) => {}
-            Request::Run => self.run(&payload, &replies).await,
+            Request::Done(report) => self.task_ended(report, &payload).await,
+            Request::Memory { worker, used } => self.pulse(&worker, used).await,
+            Request::Drain(worker) => self.ledger.lock().drain(&worker),
+            Request::Run(submission) => self.run(submission, payload, &replies).await,
             Request::Cache(table) => {
-                let _ = replies.send(Reply::Wake.into()).await;
+                let _ = replies.send(Reply::Welcome.into()).await;
                 replies.closed().await;
-                let _ = self.signals.send(Reply::Uncache(table));
+                self.ledger.lock().members.iter().for_each(|member| member.send(Reply::Uncache(table.clone()).into()));
             }
+            Request::Rank(_) => {}
         }
-    }
-
-    async fn list_workers(&self, replies: &mpsc::Sender<Envelope>) {
-        let mut workers = self.workers.subscribe();
-        loop {
-            let now = workers.borrow_and_update().clone();
-            if replies.send(Reply::Workers(now).into()).await.is_err() || workers.changed().await.is_err() {
-                return;
-            }
-        }
-    }
-
-    async fn attach(&self, worker: WorkerInfo, replies: &mpsc::Sender<Envelope>) {
-        let mut signals = self.signals.subscribe();
-        tracing::info!("worker {} joined", worker.address);
-        self.workers.send_modify(|workers| workers.push(worker.clone()));
-        let relay = async {
-            let mut signal = Reply::Wake;
-            while replies.send(signal.into()).await.is_ok() {
-                signal = signals.recv().await.unwrap_or(Reply::Wake);
-            }
-        };
-        tokio::select! { () = replies.closed() => {}, () = relay => {} }
-
-        tracing::info!("worker {} left", worker.address);
-        // A worker that came back before its old connection was found dead is listed twice until now.
-        self.workers.send_modify(|workers| {
-            workers.iter().position(|other| other.id == worker.id).map(|position| workers.remove(position));
-        });
-        let stopped = ExecutorStoppedParams { executor_id: worker.id, reason: "its connection closed".into() };
-        let _ = self.ballista.executor_stopped(tonic::Request::new(stopped)).await;
     }
 }

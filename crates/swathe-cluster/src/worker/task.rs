@@ -3,11 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use ballista_core::JobId;
+use ballista_core::config::BallistaConfig;
 use ballista_core::execution_plans::ShuffleReaderExec;
-use ballista_core::serde::protobuf::ShuffleWritePartition;
-use ballista_executor::execution_engine::{DefaultExecutionEngine, ExecutionEngine, QueryStageExecutor};
+use ballista_core::serde::protobuf::{
+    FailedTask, IoError, ShuffleWritePartition, SuccessfulTask, TaskDefinition, TaskStatus, failed_task, task_status,
+};
+use ballista_executor::execution_engine::{DefaultExecutionEngine, ExecutionEngine};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::{DataFusionError, Result};
@@ -15,118 +16,124 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::empty::EmptyExec;
-use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties, replace_children_if_necessary,
 };
-use datafusion::prelude::SessionConfig;
+use datafusion_proto::bytes::physical_plan_from_bytes_with_extension_codec;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use prost::Message;
 use swathe_plan::batches::compact_batch;
-use swathe_plan::{Engine, Placed, Plan, Usage, name_failed_file};
-use tokio::runtime::Handle;
-use tokio::sync::Notify;
+use swathe_plan::{Plan, Usage, describe, name_failed_file, names_a_disk};
 
-use super::jobs::{JobLease, Jobs};
-use super::report;
-use crate::job::{FragmentExec, decode_fragment};
+use super::Host;
+use super::jobs::JobLease;
+use crate::job::{ClusterCodec, FragmentExec, decode_fragment};
+use crate::net::protocol::{Failure, Request, TaskReport};
+use crate::shuffle::{Fetcher, ShuffleExec};
 
-pub(super) struct TaskRunner {
-    pub engine: Engine,
-    pub compute: Handle,
-    pub jobs: Arc<Jobs>,
-    /// Makes the poll loop ask the scheduler now.
-    pub wake: Arc<Notify>,
-}
+impl Host {
+    /// An error means that the scheduler may not have heard.
+    pub(super) async fn run_and_report(
+        self: Arc<Self>,
+        id: String,
+        task: TaskDefinition,
+        lease: Arc<JobLease>,
+    ) -> Result<()> {
+        let mut status = TaskStatus {
+            job_id: task.job_id.clone(),
+            stage_id: task.stage_id,
+            task_id: task.task_id,
+            stage_attempt_num: task.stage_attempt_num,
+            ..TaskStatus::default()
+        };
+        let fetcher = Fetcher::new(self.dialer.clone(), self.scratch.parent().map(Into::into));
+        // On our own threads, which have the stack for a deep plan.
+        let (host, shared) = (Arc::clone(&self), fetcher.clone());
+        let outcome = self.compute.spawn(async move { host.run(task, lease, &shared).await }).await;
+        let outcome = outcome.unwrap_or_else(|error| Err(DataFusionError::ExecutionJoin(Box::new(error))));
+        let (usage, failure) = match outcome {
+            Ok((partitions, usage)) => {
+                let done = SuccessfulTask { executor_id: id.clone(), partitions, ..SuccessfulTask::default() };
+                status.status = Some(task_status::Status::Successful(done));
+                (usage, None)
+            }
+            Err(error) => {
+                // Ballista hears only of a failure that may pass, and counts the attempts.
+                let failed_reason = Some(failed_task::FailedReason::IoError(IoError {}));
+                let failed =
+                    FailedTask { error: String::new(), retryable: true, count_to_failures: true, failed_reason };
+                status.status = Some(task_status::Status::Failed(failed));
+                (Usage::default(), Some(fetcher.lost().unwrap_or_else(|| self.failure(&error))))
+            }
+        };
+        self.scheduler.tell(&Request::Done(TaskReport { worker: id, usage, failure }), status.encode_to_vec()).await
+    }
 
-impl TaskRunner {
-    fn open(&self, plan: &Plan, work_dir: &str) -> Result<Plan> {
+    fn failure(&self, error: &DataFusionError) -> Failure {
+        let (message, is_io) = (describe(error), matches!(error.find_root(), DataFusionError::IoError(_)));
+        let named = format!("on the worker at {}: {message}", self.info.address());
+        match () {
+            () if is_io => Failure::Passing(named),
+            () if names_a_disk(&message) => Failure::Final(named),
+            () => Failure::Final(message),
+        }
+    }
+
+    async fn run(
+        &self,
+        task: TaskDefinition,
+        lease: Arc<JobLease>,
+        fetcher: &Fetcher,
+    ) -> Result<(Vec<ShuffleWritePartition>, Usage)> {
+        // The sizes of batches follow from this worker's own memory. The scheduler says how shuffles are written.
+        let mut settings = self.engine.state.config().clone().with_option_extension(BallistaConfig::default());
+        for setting in task.props.iter().filter(|setting| setting.key.starts_with("ballista.")) {
+            setting.value.iter().try_for_each(|value| settings.options_mut().set(&setting.key, value))?;
+        }
+        let context = Arc::new(TaskContext::from(&self.engine.state).with_session_config(settings.clone()));
+        let writer =
+            physical_plan_from_bytes_with_extension_codec(&task.plan, &context, &ClusterCodec::new(&self.engine))?;
+        drop(task.plan);
+
+        let sealed = Arc::clone(writer.children()[0]);
+        let plan = self.open(&sealed, fetcher)?;
+        let demand = sealed.downcast_ref::<FragmentExec>().map(|fragment| fragment.sealed.demand());
+        let placed = self.engine.placement.place(&plan, demand.unwrap_or_default())?;
+        let (plan, placed) = self.engine.finish(&plan, placed, settings.options())?;
+        let root = Arc::new(TaskExec { plan, lease, failure: Arc::default() });
+        let writer = DefaultExecutionEngine::new().create_query_stage_exec(
+            task.job_id.into(),
+            task.stage_id as usize,
+            task.task_id as usize,
+            task.global_output_partition_ids.iter().map(|&partition| partition as usize).collect(),
+            replace_children_if_necessary(writer, vec![Arc::clone(&root) as Plan])?,
+            &self.scratch.to_string_lossy(),
+            &settings,
+        )?;
+        let written = writer.execute_query_stage(task.task_id as usize, context).await;
+        let written = written.map_err(|error| root.failure.lock().take().unwrap_or(error))?;
+        Ok((written, Usage::of(&root.plan, placed.as_deref())))
+    }
+
+    fn open(&self, plan: &Plan, fetcher: &Fetcher) -> Result<Plan> {
         if let Some(reader) = plan.downcast_ref::<ShuffleReaderExec>() {
-            return Ok(Arc::new(reader.with_work_dir(work_dir.to_string())));
+            return Ok(Arc::new(ShuffleExec { planned: reader.clone(), fetcher: fetcher.clone() }));
         }
         // Ballista's own merge above a gathered input. The fragment has the one that it wants.
         if let Some(merge) = plan.downcast_ref::<CoalescePartitionsExec>() {
-            return self.open(merge.input(), work_dir);
+            return self.open(merge.input(), fetcher);
         }
         // A branch of a union that other tasks run.
         if plan.output_partitioning().partition_count() == 0 {
             return Ok(Arc::new(EmptyExec::new(plan.schema()).with_partitions(0)));
         }
-        let inputs = plan.children().into_iter().map(|input| self.open(input, work_dir)).collect::<Result<_>>()?;
+        let inputs = plan.children().into_iter().map(|input| self.open(input, fetcher)).collect::<Result<_>>()?;
         match plan.downcast_ref::<FragmentExec>() {
             Some(fragment) => decode_fragment(&fragment.sealed.operators, inputs, &self.engine),
             None => replace_children_if_necessary(Arc::clone(plan), inputs),
         }
-    }
-}
-
-impl ExecutionEngine for TaskRunner {
-    /// This runs in the poll loop, so it compiles no kernel.
-    fn create_query_stage_exec(
-        &self,
-        job: JobId,
-        stage: usize,
-        task: usize,
-        partitions: Vec<usize>,
-        writer: Plan,
-        work_dir: &str,
-        settings: &SessionConfig,
-    ) -> Result<Arc<dyn QueryStageExecutor>> {
-        let create = || -> Result<Arc<dyn QueryStageExecutor>> {
-            let lease = self.jobs.lease(job.as_str()).ok_or_else(|| exec_datafusion_err!("the job was cancelled"))?;
-            let sealed = Arc::clone(writer.children()[0]);
-            let plan = self.open(&sealed, work_dir)?;
-            let demand = sealed.downcast_ref::<FragmentExec>().map(|fragment| fragment.sealed.demand());
-            let placed = self.engine.placement.place(&plan, demand.unwrap_or_default())?;
-            let (plan, placed) = self.engine.finish(&plan, placed, settings.options())?;
-            let root = Arc::new(TaskExec { plan, lease, failure: Arc::default() });
-            let writer = replace_children_if_necessary(writer, vec![Arc::clone(&root) as Plan])?;
-            let ballista = DefaultExecutionEngine::new()
-                .create_query_stage_exec(job, stage, task, partitions, writer, work_dir, settings)?;
-            Ok(Arc::new(Task { ballista, root, placed, compute: self.compute.clone(), wake: Arc::clone(&self.wake) }))
-        };
-        create().map_err(report::as_error)
-    }
-}
-
-#[derive(Debug)]
-struct Task {
-    ballista: Arc<dyn QueryStageExecutor>,
-    root: Arc<TaskExec>,
-    placed: Option<Arc<dyn Placed>>,
-    compute: Handle,
-    wake: Arc<Notify>,
-}
-
-#[async_trait]
-impl QueryStageExecutor for Task {
-    /// On our own threads, which have the stack for a deep expression.
-    async fn execute_query_stage(&self, task: usize, context: Arc<TaskContext>) -> Result<Vec<ShuffleWritePartition>> {
-        let ballista = Arc::clone(&self.ballista);
-        let outcome = self.compute.spawn(async move { ballista.execute_query_stage(task, context).await }).await;
-        let outcome = outcome.unwrap_or_else(|error| Err(DataFusionError::ExecutionJoin(Box::new(error))));
-        outcome.map_err(|error| report::as_error(self.root.failure.lock().take().unwrap_or(error)))
-    }
-
-    fn collect_plan_metrics(&self) -> Vec<MetricsSet> {
-        report::as_metrics(&Usage::of(&self.root.plan, self.placed.as_deref()))
-    }
-}
-
-/// Ballista drops a task just after it has queued its status, which would otherwise wait for the next idle poll.
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.wake.notify_one();
-        // Freeing a deep plan takes a large stack too.
-        let plans = (Arc::clone(&self.ballista), Arc::clone(&self.root), self.placed.take());
-        self.compute.spawn(async move { drop(plans) });
-    }
-}
-
-impl fmt::Display for Task {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a task")
     }
 }
 

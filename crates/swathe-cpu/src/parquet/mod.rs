@@ -38,9 +38,10 @@ use swathe_plan::{SCANNED_ROWS, name_file};
 
 pub use sample::ParquetSampler;
 
+use swathe_plan::kept_column;
+
 use crate::Expr;
 use crate::batches::{batch_of, compact_batch, evaluate, passing};
-use crate::compute::kept_column;
 use crate::expressions::faster;
 use crate::keys::KeyFilter;
 use crate::operator::{Operator, Output, Task, breathe};

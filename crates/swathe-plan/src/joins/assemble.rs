@@ -8,13 +8,13 @@ use datafusion::error::Result;
 use datafusion::physical_expr::conjunction_opt;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
-use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode};
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 
-use super::graph::{Graph, Set, columns_of, renumbered};
+use super::graph::{Graph, Set, renumbered};
 use super::search::Tree;
 use super::{Expr, Planner};
-use crate::Plan;
+use crate::{Plan, columns_of};
 
 pub(super) struct Assembler<'a> {
     pub graph: &'a Graph,
@@ -72,8 +72,17 @@ impl Assembler<'_> {
             }
         };
         let key = |(a, b): &(Expr, Expr)| Ok((renumbered(a, |c| left.column(c))?, renumbered(b, |c| right.column(c))?));
-        let on = on.iter().map(key).collect::<Result<_>>()?;
+        let on: Vec<_> = on.iter().map(key).collect::<Result<_>>()?;
         let filter = filter.map(|filter| self.filter(&filter, &left, &right)).transpose()?;
+        if on.is_empty() {
+            let product: Plan = match filter {
+                Some(_) => Arc::new(NestedLoopJoinExec::try_new(left.plan, right.plan, filter, &kind, None)?),
+                None => Arc::new(CrossJoinExec::new(left.plan, right.plan)),
+            };
+            let plan = self.planner.with_sides_chosen(product)?;
+            self.planner.estimator.correct(&plan, tree.rows);
+            return Ok(Part { plan, columns: [left.columns, right.columns].concat() });
+        }
 
         let given = left.columns.iter().chain(right.columns.iter().filter(|_| kind == JoinType::Inner));
         let (kept, columns) =

@@ -163,7 +163,7 @@ impl<'a> Estimator<'a> {
         let Some(input) = inputs.first().filter(|_| !plan.is::<CachedExec>()) else { return of_source(plan) };
         let like_input = |rows, columns| Estimate { rows, columns, ..input.as_ref().clone() };
         if let Some(filter) = plan.downcast_ref::<FilterExec>() {
-            let kept = (0..width).map(|column| filter.projection().as_ref().map_or(column, |kept| kept[column]));
+            let kept = (0..width).map(|column| crate::kept_column(filter, column));
             let share = selectivity::of(filter.predicate(), filter.input(), input, self.sampler);
             return like_input(input.rows * share, kept.map(|column| input.columns[column].clone()).collect());
         }

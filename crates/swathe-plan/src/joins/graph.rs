@@ -9,14 +9,13 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{JoinSide, JoinType, NullEquality};
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{HigherOrderFunctionExpr, split_conjunction};
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::joins::utils::JoinFilter;
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::Expr;
-use crate::Plan;
+use crate::{Plan, columns_of};
 
 /// Inputs, as one bit for each.
 pub(super) type Set = u64;
@@ -47,6 +46,8 @@ pub(super) struct Graph {
     pub filters: Vec<(Expr, Set)>,
     /// The columns that the tree gives.
     pub results: Vec<usize>,
+    /// Whether some inputs were joined with no key, as neighbours in a FROM list that share none are.
+    pub has_products: bool,
     equalities: Vec<(Expr, Expr)>,
 }
 
@@ -59,28 +60,39 @@ pub(super) fn renumbered(expr: &Expr, column: impl Fn(usize) -> Column) -> Resul
     Arc::clone(expr).transform_up(swap).data()
 }
 
-pub(super) fn columns_of(expr: &Expr) -> Vec<usize> {
-    let mut columns: Vec<_> = collect_columns(expr).iter().map(Column::index).collect();
-    columns.sort_unstable();
-    columns
+/// A join that gives the same rows wherever it stands among others of its kind.
+pub(super) struct Movable<'a> {
+    sides: [&'a Plan; 2],
+    kind: JoinType,
+    on: &'a [(Expr, Expr)],
+    filter: Option<&'a JoinFilter>,
+    projection: Option<&'a [usize]>,
 }
 
-/// `plan`, if it is a join that gives the same rows wherever it stands among others of its kind.
-pub(super) fn movable(plan: &Plan) -> Option<&HashJoinExec> {
-    plan.downcast_ref::<HashJoinExec>().filter(|join| {
-        let keys = join.on().iter().flat_map(|(left, right)| [left, right]);
-        let is_fixed = |expr: &Expr| Ok(expr.is_volatile_node() || expr.is::<HigherOrderFunctionExpr>());
-        matches!(join.join_type(), JoinType::Inner | JoinType::LeftSemi | JoinType::LeftAnti)
+pub(super) fn movable(plan: &Plan) -> Option<Movable<'_>> {
+    let sides = <[_; 2]>::try_from(plan.children()).ok().filter(|_| plan.fetch().is_none())?;
+    let product = Movable { sides, kind: JoinType::Inner, on: &[], filter: None, projection: None };
+    let join = if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
+        let is_plain = matches!(join.join_type(), JoinType::Inner | JoinType::LeftSemi | JoinType::LeftAnti)
             && join.null_equality() == NullEquality::NullEqualsNothing
-            && !join.null_aware
-            && join.fetch().is_none()
-            && !keys.chain(join.filter().map(|filter| filter.expression())).any(|e| e.exists(is_fixed).unwrap_or(true))
-    })
+            && !join.null_aware;
+        let (kind, filter, projection) = (*join.join_type(), join.filter(), join.projection.as_deref());
+        is_plain.then_some(Movable { sides, kind, on: join.on(), filter, projection })?
+    } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
+        let (filter, projection) = (join.filter(), join.projection().as_deref());
+        (*join.join_type() == JoinType::Inner).then_some(Movable { filter, projection, ..product })?
+    } else {
+        plan.is::<CrossJoinExec>().then_some(product)?
+    };
+    let keys = join.on.iter().flat_map(|(left, right)| [left, right]);
+    let is_fixed = |expr: &Expr| Ok(expr.is_volatile_node() || expr.is::<HigherOrderFunctionExpr>());
+    let stays = keys.chain(join.filter.map(JoinFilter::expression)).any(|expr| expr.exists(is_fixed).unwrap_or(true));
+    (!stays).then_some(join)
 }
 
 impl Graph {
-    /// Of a [`movable`] join. `None` if a key of it has no column.
-    pub fn of(join: &HashJoinExec) -> Result<Option<Self>> {
+    /// `None` if a key of the join has no column.
+    pub fn of(join: &Movable) -> Result<Option<Self>> {
         let mut graph = Self::default();
         let mut results = graph.add_join(join, Set::BITS as usize - 2)?;
         if results.is_none() {
@@ -124,7 +136,7 @@ impl Graph {
         }
         if let Some(join) = movable(below).filter(|_| spare > 0) {
             let before = (self.inputs.len(), self.columns.len(), self.filters.len(), self.equalities.len());
-            if let Some(columns) = self.add_join(join, spare - 1)? {
+            if let Some(columns) = self.add_join(&join, spare - 1)? {
                 return Ok(picks.into_iter().map(|pick| columns[pick]).collect());
             }
             self.inputs.truncate(before.0);
@@ -136,18 +148,18 @@ impl Graph {
     }
 
     /// `None` if a key is over several inputs, or none.
-    fn add_join(&mut self, join: &HashJoinExec, spare: usize) -> Result<Option<Vec<usize>>> {
-        let (kind, before) = (*join.join_type(), self.inputs.len());
-        let left = self.add(join.left(), spare)?;
+    fn add_join(&mut self, join: &Movable, spare: usize) -> Result<Option<Vec<usize>>> {
+        let (kind, before) = (join.kind, self.inputs.len());
+        let left = self.add(join.sides[0], spare)?;
         let right = match kind {
-            JoinType::Inner => self.add(join.right(), spare - (self.inputs.len() - before - 1))?,
-            _ => self.add_input(join.right()),
+            JoinType::Inner => self.add(join.sides[1], spare - (self.inputs.len() - before - 1))?,
+            _ => self.add_input(join.sides[1]),
         };
         let column = |number: usize| Column::new(self.columns[number].0.name(), number);
         let key =
             |(a, b): &(Expr, Expr)| Ok((renumbered(a, |i| column(left[i]))?, renumbered(b, |i| column(right[i]))?));
-        let on = join.on().iter().map(key).collect::<Result<Vec<_>>>()?;
-        let filter = join.filter().map(|filter| {
+        let on = join.on.iter().map(key).collect::<Result<Vec<_>>>()?;
+        let filter = join.filter.map(|filter| {
             let sources = filter.column_indices();
             renumbered(filter.expression(), |i| {
                 column(if sources[i].side == JoinSide::Left { &left } else { &right }[sources[i].index])
@@ -160,7 +172,9 @@ impl Graph {
 
         let mut all = left;
         if kind == JoinType::Inner {
-            let own = self.inputs_of(&on[0].0) | self.inputs_of(&on[0].1);
+            let ends = 1 << before | 1 << (self.inputs.len() - 1);
+            let own = on.first().map_or(ends, |(a, b)| self.inputs_of(a) | self.inputs_of(b));
+            self.has_products |= on.is_empty();
             for part in filter.iter().flat_map(split_conjunction) {
                 // One that is over fewer than two inputs stays with this join.
                 let inputs = self.inputs_of(part);
@@ -173,6 +187,6 @@ impl Graph {
             let needs = on.iter().map(|(key, _)| key).chain(&filter).fold(0, |set, expr| set | self.inputs_of(expr));
             self.inputs[own].check = Some(Check { kind, on, filter, needs: needs & !(1 << own) });
         }
-        Ok(Some(join.projection.as_ref().map_or(all.clone(), |kept| kept.iter().map(|&column| all[column]).collect())))
+        Ok(Some(join.projection.map_or(all.clone(), |kept| kept.iter().map(|&column| all[column]).collect())))
     }
 }

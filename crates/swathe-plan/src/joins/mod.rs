@@ -49,18 +49,27 @@ pub trait Sampler: Debug + Send + Sync {
 pub struct OrderJoins {
     /// Of the tables.
     pub sampler: Arc<dyn Sampler>,
-    /// Each task then gets its own copy of a shared side.
-    pub on_cluster: bool,
-    /// Whether to spare semi and anti joins a shuffle at the price of steps that only a CPU runs.
-    pub merges_marks: bool,
+    /// Where the plan will run.
+    pub runs_on: RunsOn,
+}
+
+/// On a cluster, each task gets its own copy of a shared side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunsOn {
+    /// No cluster.
+    OneProcess,
+    /// Semi and anti joins are spared a shuffle, at the price of steps that only a CPU runs.
+    Cluster,
+    /// They are not.
+    GpuCluster,
 }
 
 impl PhysicalOptimizerRule for OrderJoins {
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-        let planner =
-            Planner { estimator: Estimator::new(self.sampler.as_ref()), options, on_cluster: self.on_cluster };
+        let on_cluster = self.runs_on != RunsOn::OneProcess;
+        let planner = Planner { estimator: Estimator::new(self.sampler.as_ref()), options, on_cluster };
         match planner.visit(&plan)? {
-            plan if self.merges_marks => {
+            plan if self.runs_on == RunsOn::Cluster => {
                 merged_marks::merge_marks(plan, &planner.estimator, options.execution.target_partitions)
             }
             plan => Ok(plan),
@@ -87,12 +96,14 @@ impl Planner<'_> {
         let may_reorder = self.options.optimizer.join_reordering;
         // So that the keys of the join that was written last are not carried to the top of another order.
         if let Some(projection) = plan.downcast_ref::<ProjectionExec>().filter(|above| !above.expr().is_empty())
-            && let Some(join) = movable(projection.input()).filter(|join| !join.contains_projection())
+            && let Some(join) =
+                projection.input().downcast_ref::<HashJoinExec>().filter(|join| !join.contains_projection())
+            && movable(projection.input()).is_some()
             && let Some(narrow) = try_embed_projection(projection, join)?
         {
             return self.visit(&narrow);
         }
-        if let Some(mut graph) = movable(plan).filter(|_| may_reorder).map(Graph::of).transpose()?.flatten() {
+        if let Some(mut graph) = movable(plan).filter(|_| may_reorder).as_ref().map(Graph::of).transpose()?.flatten() {
             if self.on_cluster {
                 reducers::add_reducers(&mut graph, &self.estimator)?;
             }
@@ -106,7 +117,10 @@ impl Planner<'_> {
             }
         }
         let inputs = plan.children().into_iter().map(|input| self.visit(input)).collect::<Result<_>>()?;
-        let plan = replace_children_if_necessary(Arc::clone(plan), inputs)?;
+        self.with_sides_chosen(replace_children_if_necessary(Arc::clone(plan), inputs)?)
+    }
+
+    fn with_sides_chosen(&self, plan: Plan) -> Result<Plan> {
         if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
             return self.choose_sides(join);
         }

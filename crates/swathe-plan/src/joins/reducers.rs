@@ -19,8 +19,8 @@ use datafusion::physical_plan::replace_children_if_necessary;
 use super::Expr;
 use super::estimate::Estimator;
 use super::graph::Graph;
-use crate::Plan;
 use crate::cache::CachedExec;
+use crate::{Plan, kept_column};
 
 /// The table that is read again has at most this share of the other's rows, and keeps at most this share of them.
 const MOST_SHARE: f64 = 0.3;
@@ -49,8 +49,7 @@ impl Wanted<'_> {
     fn reduce(&self, plan: &Plan, column: usize) -> Result<Option<Plan>> {
         let aggregate = plan.downcast_ref::<AggregateExec>();
         let source = if let Some(filter) = plan.downcast_ref::<FilterExec>() {
-            let column = filter.projection().as_ref().map_or(column, |kept| kept[column]);
-            Some(Arc::new(Column::new("", column)) as Expr)
+            Some(Arc::new(Column::new("", kept_column(filter, column))) as Expr)
         } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
             Some(Arc::clone(&projection.expr()[column].expr))
         } else {
@@ -105,8 +104,9 @@ pub(super) fn add_reducers(graph: &mut Graph, estimator: &Estimator) -> Result<(
             let keys = keys.filter(|(key, _)| class.contains(&key)).map(|(_, own)| own);
             class.iter().copied().chain(keys).filter_map(own_column).collect::<Vec<_>>()
         };
+        let others = columns(true);
         for table in columns(false) {
-            pairs.extend(columns(true).into_iter().filter(|other| other.0 != table.0).map(|other| (table, other)));
+            pairs.extend(others.iter().filter(|other| other.0 != table.0).map(|&other| (table, other)));
         }
     }
     for ((table, key), (input, column)) in pairs {

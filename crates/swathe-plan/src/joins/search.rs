@@ -7,8 +7,9 @@ use datafusion::physical_expr::expressions::Column;
 
 use super::Expr;
 use super::estimate::{Estimate, Estimator, kept_share, width};
-use super::graph::{Graph, Set, columns_of, renumbered};
+use super::graph::{Graph, Set, renumbered};
 use super::selectivity::UNKNOWN_FILTER;
+use crate::columns_of;
 
 /// Up to this many inputs, every order is weighed. Above it, the cheapest next join is taken each time.
 const MOST_WEIGHED: usize = 10;
@@ -76,7 +77,7 @@ impl<'a> Search<'a> {
         Self { graph, estimates, classes, kept, needed_by }
     }
 
-    /// `None` if the inputs cannot all be joined by keys.
+    /// `None` if the inputs cannot all be joined.
     pub fn best(&self) -> Option<Rc<Tree>> {
         let singles = (0..self.graph.inputs.len()).map(|input| Rc::new(self.tree(1 << input)));
         if self.graph.inputs.len() > MOST_WEIGHED {
@@ -91,7 +92,7 @@ impl<'a> Search<'a> {
         for set in (1..=all).filter(|set| !set.is_power_of_two()) {
             let parts = std::iter::successors(Some((set - 1) & set), |part| (*part > 0).then(|| (part - 1) & set));
             let halves = parts.filter_map(|part| Some((best[part].as_ref()?, best[set ^ part].as_ref()?)));
-            let costed = halves.filter(|(a, b)| self.can_join(a.set, b.set)).map(|(a, b)| (effort(a, b), a, b));
+            let costed = halves.filter(|(a, b)| self.can_join(a.set, b.set)).map(|(a, b)| (self.effort(a, b), a, b));
             best[set] = costed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, a, b)| self.joined(a, b));
         }
         best.pop()?
@@ -118,13 +119,39 @@ impl<'a> Search<'a> {
         match (check(a), check(b)) {
             (Some(_), _) => false,
             (None, Some(check)) => check.needs & !a == 0,
-            (None, None) => self.classes.iter().any(|(set, _)| set & a != 0 && set & b != 0),
+            (None, None) => self.share_a_key(a, b) || (self.graph.has_products && self.may_multiply(a, b)),
         }
+    }
+
+    fn share_a_key(&self, a: Set, b: Set) -> bool {
+        self.classes.iter().any(|(set, _)| set & a != 0 && set & b != 0)
+    }
+
+    /// An estimate can be far too low, so every pair of rows is made only where keys could never join all inputs,
+    /// and then between sides that a condition ties, or that have no key left to use.
+    fn may_multiply(&self, a: Set, b: Set) -> bool {
+        let (of_a, of_b) = (self.reach(a), self.reach(b));
+        let ties = |(_, set): &(Expr, Set)| set & !(a | b) == 0 && set & a != 0 && set & b != 0;
+        of_a & of_b == 0 && (self.graph.filters.iter().any(ties) || (of_a, of_b) == (a, b))
+    }
+
+    /// `set`, and all that keys lead to from it.
+    fn reach(&self, set: Set) -> Set {
+        let wider =
+            self.classes.iter().filter(|(inputs, _)| inputs & set != 0).fold(set, |all, (inputs, _)| all | inputs);
+        if wider == set { set } else { self.reach(wider) }
+    }
+
+    /// Of making both and joining them, with the cheaper one as the build side.
+    fn effort(&self, a: &Tree, b: &Tree) -> f64 {
+        let is_check = b.halves.is_none() && self.graph.inputs[b.set.trailing_zeros() as usize].check.is_some();
+        let pairs = if is_check || self.share_a_key(a.set, b.set) { 0.0 } else { a.rows * b.rows };
+        a.cost + b.cost + pairs + (build_cost(a.rows, a.width) + b.rows).min(build_cost(b.rows, b.width) + a.rows)
     }
 
     fn joined(&self, a: &Rc<Tree>, b: &Rc<Tree>) -> Rc<Tree> {
         let tree = self.tree(a.set | b.set);
-        let cost = effort(a, b) + tree.rows * (0.5 + tree.width / 16.0);
+        let cost = self.effort(a, b) + tree.rows * (0.5 + tree.width / 16.0);
         Rc::new(Tree { cost, halves: Some((Rc::clone(a), Rc::clone(b))), ..tree })
     }
 
@@ -157,9 +184,4 @@ impl<'a> Search<'a> {
         rows += self.graph.filters.iter().filter(|(_, inputs)| inputs & !set == 0).count() as f64 * UNKNOWN_FILTER.ln();
         rows.exp().clamp(1.0, 1e100)
     }
-}
-
-/// Of making both and joining them, with the cheaper one as the build side.
-fn effort(a: &Tree, b: &Tree) -> f64 {
-    a.cost + b.cost + (build_cost(a.rows, a.width) + b.rows).min(build_cost(b.rows, b.width) + a.rows)
 }

@@ -12,11 +12,10 @@ use datafusion::physical_expr::expressions::{
 };
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::split_conjunction;
-use datafusion::physical_expr::utils::collect_columns;
 
 use super::estimate::{Estimate, number};
 use super::{Expr, Sampler};
-use crate::Plan;
+use crate::{Plan, columns_of};
 
 /// The share of rows that pass a condition of which nothing is known, and an equality.
 pub(super) const UNKNOWN_FILTER: f64 = 0.3;
@@ -27,7 +26,7 @@ const FEW_ROWS: f64 = 4.0;
 /// The share of `input`'s rows that pass `predicate`.
 pub(super) fn of(predicate: &Expr, input: &Plan, known: &Estimate, sampler: &dyn Sampler) -> f64 {
     let (guess, by_ranges) = (guess(predicate, known), by_ranges(predicate, known));
-    match sampled(predicate, input, sampler).filter(|_| known.rows > FEW_ROWS) {
+    match (known.rows > FEW_ROWS).then(|| sampled(predicate, input, sampler)).flatten() {
         // A range of sorted values can lie between the places of a sample.
         Some((0, tried)) => by_ranges.map_or(guess.min(0.5 / tried as f64), |_| guess),
         Some((passed, tried)) => passed as f64 / tried as f64,
@@ -36,8 +35,7 @@ pub(super) fn of(predicate: &Expr, input: &Plan, known: &Estimate, sampler: &dyn
 }
 
 fn sampled(predicate: &Expr, input: &Plan, sampler: &dyn Sampler) -> Option<(usize, usize)> {
-    let mut columns: Vec<_> = collect_columns(predicate).iter().map(Column::index).collect();
-    columns.sort_unstable();
+    let columns = columns_of(predicate);
     (!columns.is_empty() && !predicate.exists(|expr| Ok(expr.is_volatile_node())).ok()?).then_some(())?;
     let rows = sampler.sample(input, &columns)?;
     let predicate = ProjectionExprs::from_indices(&columns, &input.schema()).project_expr(predicate).ok()?;

@@ -5,6 +5,7 @@
 
 mod input;
 mod joins;
+mod traits;
 
 use std::sync::Arc;
 

@@ -3,6 +3,7 @@
 //! Everything here blocks. Requests run on threads of their own, so that they do not time out behind computation.
 
 mod clouds;
+mod fence;
 mod place;
 mod reader;
 mod tree;
@@ -20,6 +21,7 @@ use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 use url::Url;
 
+pub use fence::confine;
 pub(crate) use place::Place;
 pub(crate) use reader::Seekable;
 pub(crate) use tree::{Listed, Tree};

@@ -17,7 +17,7 @@ use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
-use super::{REQUESTS_AT_ONCE, wait};
+use super::{REQUESTS_AT_ONCE, fence, wait};
 
 const UPLOAD_PART_BYTES: usize = 16 << 20;
 
@@ -25,14 +25,22 @@ const UPLOAD_PART_BYTES: usize = 16 << 20;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Place {
     /// Such as `s3://name`. `None` on a disk.
-    bucket: Option<String>,
+    pub(super) bucket: Option<String>,
     /// A key in the bucket, or an absolute path.
-    path: PathBuf,
+    pub(super) path: PathBuf,
     shown: PathBuf,
 }
 
 impl Place {
     pub fn parse(location: &str) -> Result<Self> {
+        let place = Self::named(location)?;
+        if !fence::allows(place.bucket.as_deref(), &place.path) {
+            return plan_err!("'{place}' is {}", fence::OUTSIDE);
+        }
+        Ok(place)
+    }
+
+    fn named(location: &str) -> Result<Self> {
         let Some((scheme, rest)) = location.split_once("://") else { return Self::on_disk(location) };
         let scheme = match scheme.to_ascii_lowercase().as_str() {
             "file" => return Self::on_disk(rest),

@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use rayon::prelude::*;
 
-use super::{Place, wait};
+use super::{Place, fence, wait};
 
 /// A file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -146,6 +146,9 @@ fn walk(root: &Path, folder: &str, wanted: &(dyn Fn(&str) -> bool + Sync)) -> io
         let Some(kind) = present(entry.file_type())?.filter(|_| wanted(&path)) else { continue };
         let about = if kind.is_symlink() {
             let real = entry.path().canonicalize().map_err(|error| named(&path, error))?;
+            if !fence::allows(None, &real) {
+                return Err(named(&path, io::Error::other(format!("it is a link to {}", fence::OUTSIDE))));
+            }
             let above = |folder: &Path| folder.canonicalize().is_ok_and(|folder| folder == real);
             if entry.path().ancestors().skip(1).any(above) {
                 return Err(named(&path, io::Error::other("it is a link to a folder that holds it")));

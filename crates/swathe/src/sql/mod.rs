@@ -6,6 +6,7 @@ mod learning;
 mod names;
 pub(crate) mod parameters;
 mod paths;
+pub(crate) mod positional;
 mod precedence;
 pub(crate) mod script;
 
@@ -57,8 +58,13 @@ pub(crate) enum Task {
 
 /// Plans the one statement in `sql`, and runs nothing.
 pub(crate) async fn plan(state: &SessionState, sql: &str) -> Result<Task> {
+    plan_named(state, script::tokenize(sql)?).await
+}
+
+/// With the values of `$name` put in.
+pub(crate) async fn plan_named(state: &SessionState, tokens: Vec<TokenWithSpan>) -> Result<Task> {
     let parameters = state.config().get_extension::<Parameters>().unwrap_or_default();
-    let mut uses = parameters.find(script::tokenize(sql)?)?;
+    let mut uses = parameters.find(tokens)?;
     for position in uses.open() {
         if plan_tokens(state, uses.bound(Some(position))).await.is_ok_and(|task| task.probe_meets_text()) {
             uses.take_as_text(position);
@@ -68,16 +74,31 @@ pub(crate) async fn plan(state: &SessionState, sql: &str) -> Result<Task> {
 }
 
 impl Task {
-    fn probe_meets_text(&self) -> bool {
+    /// The plan of the rows that it works on.
+    pub fn rows(&self) -> Option<&LogicalPlan> {
         match self {
-            Self::Query(plan) | Self::Copy { rows: plan, .. } | Self::Command(plan) => plan
-                .get_parameter_types()
-                .is_ok_and(|types| matches!(types.get(PROBE), Some(Some(found)) if found.is_string())),
-            Self::Features(fit) => Self::Query(fit.rows.clone()).probe_meets_text(),
-            Self::Model(training) => Self::Query(training.fit.rows.clone()).probe_meets_text(),
-            Self::Explain { task, .. } => task.probe_meets_text(),
-            Self::Cache { .. } | Self::Uncache { .. } => false,
+            Self::Query(rows) | Self::Copy { rows, .. } | Self::Command(rows) => Some(rows),
+            Self::Features(fit) => Some(&fit.rows),
+            Self::Model(training) => Some(&training.fit.rows),
+            Self::Explain { task, .. } => task.rows(),
+            Self::Cache { .. } | Self::Uncache { .. } => None,
         }
+    }
+
+    /// What a dashboard shows for a dataframe, which has no SQL.
+    pub fn outline(&self) -> String {
+        match self {
+            Self::Copy { target, .. } => format!("A dataframe, written to '{target}'"),
+            Self::Features(fit) => format!("A dataframe, fitted as the features '{}'", fit.target),
+            Self::Model(training) => format!("A dataframe, trained as the model '{}'", training.fit.target),
+            Self::Query(rows) => format!("A dataframe of {}", rows.schema().field_names().join(", ")),
+            _ => "A dataframe".into(),
+        }
+    }
+
+    fn probe_meets_text(&self) -> bool {
+        let types = self.rows().and_then(|rows| rows.get_parameter_types().ok()).unwrap_or_default();
+        matches!(types.get(PROBE), Some(Some(found)) if found.is_string())
     }
 }
 

@@ -41,6 +41,12 @@ fn needs_text(token: &Token) -> bool {
     }
 }
 
+/// Whether the statement is a PREPARE, whose parameters get their values from EXECUTE.
+pub(crate) fn is_prepare(tokens: &[TokenWithSpan]) -> bool {
+    let first = tokens.iter().map(|token| &token.token).find(|token| !matches!(token, Token::Whitespace(_)));
+    matches!(first, Some(Token::Word(word)) if word.keyword == Keyword::PREPARE)
+}
+
 impl Parameters {
     pub(super) fn find(&self, tokens: Vec<TokenWithSpan>) -> Result<Uses<'_>> {
         let code = || {
@@ -50,9 +56,6 @@ impl Parameters {
                 .enumerate()
                 .filter(|(_, token)| !matches!(token, Token::Whitespace(_)))
         };
-        let is_prepare = code()
-            .next()
-            .is_some_and(|(_, first)| matches!(first, Token::Word(word) if word.keyword == Keyword::PREPARE));
         let mut values = BTreeMap::new();
         for (before, (position, token)) in [&Token::EOF].into_iter().chain(code().map(|(_, token)| token)).zip(code()) {
             let Token::Placeholder(name) = token else { continue };
@@ -63,7 +66,7 @@ impl Parameters {
             };
             match self.0.get(name) {
                 Some(value) => _ = values.insert(position, (value.as_str(), needs_text(before) || !is_literal(value))),
-                None if is_prepare => {}
+                None if is_prepare(&tokens) => {}
                 None => return plan_err!("${name} has no value; give it one with --set {name}=VALUE"),
             }
         }

@@ -1,57 +1,109 @@
-//! Swathe's control service, which the scheduler serves beside Ballista's. It has one call: a request, answered by
-//! a stream of replies. The stream is also the lease. When it closes, however its caller died, a client's job is
-//! cancelled and cleared away, and a worker is known to be gone.
+//! Swathe's control service. It has one call: a request, answered by a stream of replies. The stream is also the
+//! lease. When it closes, however its caller died, a client's job is cancelled and cleared away, and a worker is known
+//! to be gone.
 
 use std::convert::Infallible;
 use std::error::Error;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
-use datafusion::common::exec_datafusion_err;
+use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::{DataFusionError, Result};
 use futures::future::{BoxFuture, Ready};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use swathe_plan::StageMetrics;
+use swathe_plan::{StageMetrics, Usage};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::body::Body;
 use tonic::codegen::{Service, http};
 use tonic::server::{NamedService, ServerStreamingService};
-use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Channel, Endpoint, Server};
+use tonic::transport::Channel;
 use tonic::{Response, Status};
 use tonic_prost::ProstCodec;
 
-/// The largest plan or batch that crosses the network.
-pub(crate) const MESSAGE_BYTES: usize = 1 << 30;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// A peer that answers no ping for this long is taken for lost.
-const PING_INTERVAL: Duration = Duration::from_secs(5);
-const PING_TIMEOUT: Duration = Duration::from_secs(20);
+use super::{CONNECT_TIMEOUT, Dialer, MESSAGE_BYTES, root_cause};
+
 /// Plans are not a stable format, so all processes of a cluster run one release.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What a worker announces.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct WorkerInfo {
+    /// A worker that has lost its scheduler comes back under another.
     pub id: String,
-    pub address: String,
+    pub host: String,
+    pub port: u16,
     pub slots: usize,
+    pub memory: u64,
     pub gpu: Option<String>,
+    pub gpu_memory: u64,
+}
+
+impl WorkerInfo {
+    pub fn address(&self) -> String {
+        if self.port == 0 { self.host.clone() } else { format!("{}:{}", self.host, self.port) }
+    }
+
+    pub fn device(&self) -> &str {
+        self.gpu.as_deref().unwrap_or("CPU")
+    }
+}
+
+/// What comes with a plan.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Submission {
+    /// For the dashboard.
+    pub statement: String,
+    /// From 1.
+    pub attempt: usize,
+    /// Workers whose files could not be read in earlier attempts.
+    pub suspects: Vec<String>,
+}
+
+/// Why work has not been done.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Failure {
+    /// It would fail again.
+    Final(String),
+    /// A disk or a store failed, and may not next time.
+    Passing(String),
+    /// Tasks or their files are lost, so the job has to start again.
+    Lost { cause: String, suspect: Option<String> },
+}
+
+impl Failure {
+    pub fn message(&self) -> &str {
+        let (Self::Final(message) | Self::Passing(message) | Self::Lost { cause: message, .. }) = self;
+        message
+    }
+}
+
+/// How a task ended.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TaskReport {
+    pub worker: String,
+    pub usage: Usage,
+    pub failure: Option<Failure>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     /// Answered by `Workers`, now and at each change.
     Workers,
-    /// Answered by `Wake`, `Cancel` and `Uncache`.
+    /// Answered by `Welcome`, then by `Task`, `Cancel`, `Uncache` and `Released`.
     Attach(WorkerInfo),
+    /// With Ballista's status of the task as payload.
+    Done(TaskReport),
+    /// The bytes that a worker's operators hold.
+    Memory { worker: String, used: u64 },
+    /// This worker wants to leave.
+    Drain(String),
     /// With the plan as payload. Answered by `Progress`, then `Finished` or `Failed`.
-    Run,
-    /// Answered by `Wake`. Workers may keep the cached table of this id for as long as the call lasts.
+    Run(Submission),
+    /// Answered by `Welcome`. Workers may keep the cached table of this id for as long as the call lasts.
     Cache(String),
     /// To a worker, with the orders of a rank. Answered by `Said`, or `Failed`.
     Rank(String),
@@ -60,16 +112,19 @@ pub(crate) enum Request {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Reply {
     Workers(Vec<WorkerInfo>),
-    /// There may be a task to ask for.
-    Wake,
-    /// This job's tasks are to stop. Ballista does not tell workers in pull mode (#2780).
+    Welcome,
+    /// With Ballista's definition of it as payload.
+    Task,
+    /// This job's tasks are to stop, and its files to go.
     Cancel(String),
     /// The cached table of this id is to be freed.
     Uncache(String),
+    /// No job needs this draining worker any more.
+    Released,
     Progress(f64),
     /// With the locations of the result as payload.
     Finished(Vec<StageMetrics>),
-    Failed(String),
+    Failed(Failure),
     Said(String),
 }
 
@@ -110,28 +165,26 @@ impl From<Reply> for Envelope {
 
 pub(crate) type Replies = BoxStream<'static, Result<(Reply, Vec<u8>)>>;
 
-/// A connection to a scheduler.
+/// A connection to a scheduler or a worker.
 #[derive(Clone, Debug)]
 pub(crate) struct Link {
     pub url: String,
-    pub channel: Channel,
+    channel: Channel,
 }
 
 impl Link {
-    /// `url` is `http://host:port` or `host:port`.
-    pub async fn connect(url: &str) -> Result<Self> {
-        let url = if url.contains("://") { url.to_string() } else { format!("http://{url}") };
-        let endpoint =
-            Endpoint::from_shared(url.clone()).ok().filter(|endpoint| endpoint.uri().scheme_str() == Some("http"));
-        let endpoint = endpoint
-            .ok_or_else(|| exec_datafusion_err!("'{url}' is not a cluster's URL, such as http://127.0.0.1:50050"))?;
-        let endpoint = endpoint
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_while_idle(true)
-            .keep_alive_timeout(PING_TIMEOUT);
-        let channel = endpoint.connect().await.map_err(|error| unreachable(&url, &error))?;
-        Ok(Self { url, channel })
+    /// `url` is `host:port`, with or without `http://` or `https://`. A dialer that has certificates uses them,
+    /// whatever the scheme.
+    pub fn new(url: &str, dialer: &Dialer) -> Result<Self> {
+        let (scheme, address) = url.split_once("://").unwrap_or(("http", url));
+        if scheme == "https" && dialer.tls.is_none() {
+            return exec_err!("the cluster at {url} takes certificates; name their folder with --tls");
+        }
+        let is_plain = ["http", "https"].contains(&scheme) && !address.contains('@');
+        let Some(channel) = dialer.channel(address).ok().filter(|_| is_plain) else {
+            return exec_err!("'{url}' is not a cluster's URL, such as http://127.0.0.1:50050");
+        };
+        Ok(Self { url: format!("{}://{address}", if dialer.tls.is_some() { "https" } else { "http" }), channel })
     }
 
     pub async fn call(&self, request: &Request, payload: Vec<u8>) -> Result<Replies> {
@@ -145,7 +198,17 @@ impl Link {
         };
         let replies =
             grpc.server_streaming(request, path, ProstCodec::<Envelope, Envelope>::default()).await.map_err(&failed)?;
-        Ok(replies.into_inner().map(|envelope| envelope?.open()).map_err(failed).boxed())
+        let channel = self.channel.clone();
+        let open = move |envelope: Result<Envelope, Status>| {
+            let _pings_while_held = &channel;
+            envelope?.open()
+        };
+        Ok(replies.into_inner().map(open).map_err(failed).boxed())
+    }
+
+    /// Makes a request that has no reply, and waits until it has been acted on.
+    pub async fn tell(&self, request: &Request, payload: Vec<u8>) -> Result<()> {
+        self.call(request, payload).await?.try_next().await.map(drop)
     }
 
     /// Like `call`, with the first reply, which has to come at once. Some other server may hold the port.
@@ -154,7 +217,7 @@ impl Link {
             let mut replies = self.call(request, Vec::new()).await?;
             Ok((replies.try_next().await?.ok_or_else(|| self.lost())?.0, replies))
         };
-        tokio::time::timeout(CONNECT_TIMEOUT, first).await.map_err(|timeout| unreachable(&self.url, &timeout))?
+        tokio::time::timeout(2 * CONNECT_TIMEOUT, first).await.map_err(|timeout| unreachable(&self.url, &timeout))?
     }
 
     pub fn lost(&self) -> DataFusionError {
@@ -163,17 +226,11 @@ impl Link {
 }
 
 fn unreachable(url: &str, error: &(dyn Error + 'static)) -> DataFusionError {
-    let cause = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-    exec_datafusion_err!("cannot reach the cluster at {url} ({cause}); is `swathe scheduler` running there?")
-}
-
-/// Binds `address`, and gives the server to add services to.
-pub(crate) fn listen(address: std::net::SocketAddr) -> Result<(Server, TcpIncoming)> {
-    let incoming =
-        TcpIncoming::bind(address).map_err(|error| exec_datafusion_err!("cannot listen on {address}: {error}"))?;
-    let server =
-        Server::builder().http2_keepalive_interval(Some(PING_INTERVAL)).http2_keepalive_timeout(Some(PING_TIMEOUT));
-    Ok((server, incoming.with_nodelay(Some(true))))
+    let security = if url.starts_with("https") { "with the same certificates" } else { "and without --tls" };
+    exec_datafusion_err!(
+        "cannot reach the cluster at {url} ({}); is `swathe scheduler` running there, {security}?",
+        root_cause(error)
+    )
 }
 
 /// Answers one request, until it is done or `replies` is closed.

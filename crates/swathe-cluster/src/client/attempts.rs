@@ -1,0 +1,152 @@
+//! Submits one part of a job until it has a result. An attempt that loses a worker or the scheduler is thrown away
+//! whole, so no row can come twice.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ballista_core::serde::protobuf::SuccessfulJob;
+use ballista_core::serde::scheduler::PartitionLocation;
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::common::{exec_datafusion_err, exec_err};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use prost::Message;
+use swathe_plan::{Engine, StageMetrics, describe, hide_secrets, unseen_file};
+
+use super::{Client, JobLog, RETRY_INTERVAL};
+use crate::job::Part;
+use crate::net::protocol::{Failure, Replies, Reply, Request, Submission};
+use crate::shuffle::Fetcher;
+
+/// A task that kills each worker that runs it must not go on to kill them all.
+const MOST_ATTEMPTS: usize = 10;
+const WAIT_FOR_SCHEDULER: Duration = Duration::from_secs(15);
+/// Of a result, this much is fetched before any is given out. Until then the job can still start again.
+const MOST_HELD_BYTES: usize = 256 << 20;
+/// Of a statement, for the dashboard.
+const MOST_CHARACTERS: usize = 20_000;
+
+enum Setback {
+    Job(Failure),
+    Scheduler(DataFusionError),
+}
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+impl Client {
+    pub(super) async fn run_part(
+        &self,
+        part: &Part,
+        (position, parts): (usize, usize),
+        engine: &Engine,
+        log: &Mutex<JobLog>,
+    ) -> Result<SendableRecordBatchStream> {
+        let statement = hide_secrets(&log.lock().statement).chars().take(MOST_CHARACTERS).collect();
+        let mut submission = Submission { statement, attempt: 1, suspects: Vec::new() };
+        let progress = |done: f64| log.lock().progress = (position as f64 + done) / parts as f64;
+        let (stages, batches) = loop {
+            let cause = match self.attempt(&submission, part.encode(engine)?, engine, &progress).await {
+                Ok(done) => break done,
+                Err(Setback::Job(Failure::Lost { cause, suspect })) => {
+                    submission.suspects.extend(suspect);
+                    cause
+                }
+                Err(Setback::Job(failure)) => return Err(DataFusionError::Execution(unseen_file(failure.message()))),
+                Err(Setback::Scheduler(error)) => self.await_scheduler().await.map(|()| describe(&error))?,
+            };
+            if submission.attempt == MOST_ATTEMPTS {
+                return exec_err!(
+                    "the statement was started {MOST_ATTEMPTS} times and never finished; the last time, {cause}"
+                );
+            }
+            tracing::warn!("{cause}; the statement starts again");
+            submission.attempt += 1;
+            log.lock().restarts += 1;
+        };
+        log.lock().stages.extend(stages);
+
+        let (schema, planned) = (part.root.plan.schema(), part.root.plan.schema());
+        // A worker works out for itself which columns are nullable, and may know less or more than the planner.
+        let as_planned = move |batch: Result<RecordBatch>| {
+            let (_, columns, rows) = batch?.into_parts();
+            let options = RecordBatchOptions::new().with_row_count(Some(rows));
+            Ok(RecordBatch::try_new_with_options(Arc::clone(&planned), columns, &options)?)
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches.map(as_planned))))
+    }
+
+    async fn attempt(
+        &self,
+        submission: &Submission,
+        plan: Vec<u8>,
+        engine: &Engine,
+        progress: &(impl Fn(f64) + Sync),
+    ) -> Result<(Vec<StageMetrics>, Batches), Setback> {
+        let mut lease = self.link.call(&Request::Run(submission.clone()), plan).await.map_err(Setback::Scheduler)?;
+        loop {
+            match lease.next().await.unwrap_or_else(|| Err(self.link.lost())).map_err(Setback::Scheduler)? {
+                (Reply::Progress(done), _) => progress(done),
+                (Reply::Failed(failure), _) => return Err(Setback::Job(failure)),
+                (Reply::Finished(stages), result) => {
+                    return Ok((stages, self.fetch(&result, lease, engine).await.map_err(Setback::Job)?));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    async fn fetch(&self, result: &[u8], lease: Replies, engine: &Engine) -> Result<Batches, Failure> {
+        let locations = SuccessfulJob::decode(result).ok().and_then(|result| {
+            result.partition_location.into_iter().map(|location| location.try_into().ok()).collect::<Option<Vec<_>>>()
+        });
+        let mut locations =
+            locations.ok_or_else(|| Failure::Final("internal error: a result has no location".into()))?;
+        locations.sort_by_key(|location: &PartitionLocation| location.partition_id.partition_id);
+
+        let fetcher = Fetcher::new(self.dialer.clone(), None);
+        let lost = |error| fetcher.lost().unwrap_or_else(|| Failure::Final(describe(&error)));
+        let room =
+            MemoryConsumer::new("a result").with_can_spill(true).register(&engine.state.runtime_env().memory_pool);
+        let (mut rest, mut held) = (fetcher.read(locations), Vec::new());
+        let rest = loop {
+            let Some(batch) = rest.try_next().await.map_err(lost)? else { break None };
+            // Batches share the blocks in which they arrived.
+            let bytes = batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok()).sum();
+            held.push(Ok(batch));
+            if room.try_grow(bytes).is_err() || room.size() > MOST_HELD_BYTES {
+                break Some((rest, lease));
+            }
+        };
+        let held = stream::iter(held).inspect(move |_| _ = &room);
+        let Some((rest, lease)) = rest else { return Ok(held.boxed()) };
+        let too_late = move |error| {
+            let _held_while_the_result_is_read = &lease;
+            let advice = "some rows have been given out, so run the statement again, or COPY them to files";
+            exec_datafusion_err!("{}; {advice}", describe(&error))
+        };
+        Ok(held.chain(rest.map_err(too_late)).boxed())
+    }
+
+    async fn await_scheduler(&self) -> Result<()> {
+        let started = Instant::now();
+        loop {
+            tokio::time::sleep(RETRY_INTERVAL).await;
+            match self.link.greet(&Request::Workers).await {
+                Ok(_) => return Ok(()),
+                Err(error) if started.elapsed() > WAIT_FOR_SCHEDULER => {
+                    let seconds = WAIT_FOR_SCHEDULER.as_secs();
+                    return exec_err!(
+                        "the scheduler was lost, and is not back after {seconds} s: {}",
+                        describe(&error)
+                    );
+                }
+                Err(_) => {}
+            }
+        }
+    }
+}

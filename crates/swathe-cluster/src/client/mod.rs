@@ -1,0 +1,149 @@
+//! A connection to a cluster, which outlasts the loss of workers and a restart of the scheduler.
+
+mod attempts;
+
+use std::time::Duration;
+
+use datafusion::common::exec_datafusion_err;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::Result;
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
+use parking_lot::Mutex;
+use swathe_plan::{Engine, StageMetrics, ThreadPool};
+use tokio::sync::watch;
+
+use crate::job::Job;
+use crate::net::protocol::{Link, Reply, Request, WorkerInfo};
+use crate::net::{Dialer, Tls};
+
+/// Workers that are started together with a client may come up after it.
+const WAIT_FOR_WORKERS: Duration = Duration::from_secs(3);
+const RETRY_INTERVAL: Duration = Duration::from_millis(200);
+
+/// What is known of a job so far.
+#[derive(Clone, Debug, Default)]
+pub struct JobLog {
+    /// What the dashboard calls it.
+    pub statement: String,
+    /// The share of its stages that has run.
+    pub progress: f64,
+    /// How often it had to start again.
+    pub restarts: usize,
+    /// The stages of its subqueries and then its own, once they have finished.
+    pub stages: Vec<StageMetrics>,
+}
+
+/// See [`Client::lease_cache`].
+pub struct CacheLease {
+    _call: SpawnedTask<()>,
+}
+
+/// A connection to a cluster.
+#[derive(Debug)]
+pub struct Client {
+    link: Link,
+    pub(crate) dialer: Dialer,
+    /// The last that the cluster had, and so never none.
+    workers: watch::Receiver<Vec<WorkerInfo>>,
+    _threads: ThreadPool,
+}
+
+impl Client {
+    /// Connects to a cluster that has at least one worker.
+    pub async fn connect(url: &str, tls: Option<Tls>) -> Result<Self> {
+        let threads = ThreadPool::new("swathe-client", 1)?;
+        let dialer = Dialer { tls, threads: threads.handle().clone() };
+        let link = Link::new(url, &dialer)?;
+        let (known, workers) = watch::channel(workers_of(&link).await?);
+        threads.handle().spawn(follow_workers(link.clone(), known));
+        Ok(Self { link, dialer, workers, _threads: threads })
+    }
+
+    /// How many workers there are.
+    pub fn workers(&self) -> usize {
+        self.workers.borrow().len()
+    }
+
+    /// The address of each worker that the cluster has now, and whether it has a GPU.
+    pub async fn workers_now(&self) -> Result<Vec<(String, bool)>> {
+        Ok(workers_of(&self.link).await?.into_iter().map(|worker| (worker.address(), worker.gpu.is_some())).collect())
+    }
+
+    /// How many partitions they run at once.
+    pub fn slots(&self) -> usize {
+        self.workers.borrow().iter().map(|worker| worker.slots).sum()
+    }
+
+    /// The name of a worker's GPU, if any has one.
+    pub fn gpu(&self) -> Option<String> {
+        self.workers.borrow().iter().find_map(|worker| worker.gpu.clone())
+    }
+
+    /// Workers free the cached table of this id when the result is dropped, or this process ends.
+    pub async fn lease_cache(&self, table: &str) -> Result<CacheLease> {
+        let (link, request) = (self.link.clone(), Request::Cache(table.to_string()));
+        let mut call = link.greet(&request).await;
+        if let Err(error) = call {
+            return Err(error);
+        }
+        let _inside = self.dialer.threads.enter();
+        // A scheduler that has been restarted knows nothing of the table, which new workers will hold.
+        let hold = async move {
+            loop {
+                if let Ok((_, mut replies)) = call {
+                    let _ = replies.try_next().await;
+                }
+                tokio::time::sleep(RETRY_INTERVAL).await;
+                call = link.greet(&request).await;
+            }
+        };
+        Ok(CacheLease { _call: SpawnedTask::spawn(hold) })
+    }
+
+    /// Runs `job`. Dropping the future or the stream cancels it and frees its files.
+    pub async fn run(&self, job: &Job, engine: &Engine, log: &Mutex<JobLog>) -> Result<SendableRecordBatchStream> {
+        let parts = job.subqueries.len() + 1;
+        for (position, subquery) in job.subqueries.iter().enumerate() {
+            let mut batches = self.run_part(&subquery.part, (position, parts), engine, log).await?;
+            // Two rows are enough to know that there are too many.
+            let mut kept = Vec::new();
+            while let Some(batch) = batches.try_next().await?.filter(|_| kept.len() < 2) {
+                kept.extend((batch.num_rows() > 0).then_some(batch));
+            }
+            subquery.set(&kept)?;
+        }
+        self.run_part(&job.main, (parts - 1, parts), engine, log).await
+    }
+}
+
+async fn workers_of(link: &Link) -> Result<Vec<WorkerInfo>> {
+    let (mut reply, mut replies) = link.greet(&Request::Workers).await?;
+    loop {
+        match reply {
+            Reply::Workers(workers) if !workers.is_empty() => return Ok(workers),
+            _ => {}
+        }
+        let none = |_| {
+            exec_datafusion_err!(
+                "the cluster at {0} has no workers; start one with `swathe worker --cluster {0}`",
+                link.url
+            )
+        };
+        let next = tokio::time::timeout(WAIT_FOR_WORKERS, replies.try_next()).await.map_err(none)??;
+        reply = next.ok_or_else(|| link.lost())?.0;
+    }
+}
+
+async fn follow_workers(link: Link, known: watch::Sender<Vec<WorkerInfo>>) {
+    loop {
+        if let Ok(mut replies) = link.call(&Request::Workers, Vec::new()).await {
+            while let Ok(Some((Reply::Workers(workers), _))) = replies.try_next().await {
+                if !workers.is_empty() {
+                    known.send_replace(workers);
+                }
+            }
+        }
+        tokio::time::sleep(RETRY_INTERVAL).await;
+    }
+}

@@ -1,0 +1,66 @@
+//! A session with no cluster, shown as one worker whose jobs have one task each.
+
+use swathe_plan::{Engine, Usage};
+
+use super::record::{Entry, TaskOutcome};
+use super::{Board, Ending, StageRecord};
+use crate::net::protocol::WorkerInfo;
+
+const TASK: (usize, usize) = (1, 0);
+
+/// A statement that runs in this process. Dropping it before its end marks it cancelled.
+#[derive(Debug)]
+pub struct LocalJob {
+    entry: Entry,
+    engine: Engine,
+}
+
+fn this_process(engine: &Engine, threads: usize) -> WorkerInfo {
+    let memory = match engine.state.runtime_env().memory_pool.memory_limit() {
+        datafusion::execution::memory_pool::MemoryLimit::Finite(bytes) => bytes as u64,
+        _ => 0,
+    };
+    let (gpu, gpu_memory) = (engine.placement.device_name(), engine.placement.device_memory());
+    WorkerInfo { host: "this process".into(), slots: threads, memory, gpu, gpu_memory, ..WorkerInfo::default() }
+}
+
+impl Board {
+    /// For the statements of this process.
+    pub fn local(engine: &Engine) -> Self {
+        let board = Self::default();
+        board.add_worker(&this_process(engine, engine.state.config().target_partitions()));
+        board
+    }
+
+    /// Shows a statement as running.
+    pub fn begin_local(&self, statement: &str, engine: &Engine) -> LocalJob {
+        let entry = self.begin(statement, 1);
+        entry.set_stages(vec![StageRecord::new(TASK.0, "The whole statement".into(), Vec::new())]);
+        entry.open_stage(TASK.0, 1, 0);
+        entry.start_task(TASK, &this_process(engine, 1), 1);
+        LocalJob { entry, engine: engine.clone() }
+    }
+}
+
+impl LocalJob {
+    /// Records how far it is, and the memory in use.
+    pub fn update(&self, share_done: f64) {
+        self.entry.with(|job| job.share_done = share_done);
+        let used = self.engine.state.runtime_env().memory_pool.reserved() as u64;
+        self.entry.board.update_worker("", |worker| worker.memory_used = used);
+    }
+
+    /// Records how it ended.
+    pub fn end(self, ending: Ending, rows: u64, usage: Usage) {
+        let has_failed = !matches!(ending, Ending::Finished);
+        self.entry.end_task(TASK, TaskOutcome { has_failed, rows, bytes: 0, usage });
+        self.entry.end(ending);
+    }
+}
+
+impl Drop for LocalJob {
+    fn drop(&mut self) {
+        self.entry.end(Ending::Cancelled);
+        self.update(0.0);
+    }
+}

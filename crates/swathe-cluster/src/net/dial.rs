@@ -1,0 +1,57 @@
+//! Makes connections to a scheduler or a worker.
+
+use std::error::Error;
+
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio::runtime::Handle;
+use tonic::transport::{Channel, Endpoint, Uri};
+
+use super::{CONNECT_TIMEOUT, PING_INTERVAL, PING_TIMEOUT, Socket, Tls};
+
+/// Bytes in flight for one call. A connection's window holds that of several, so that one which is not being read
+/// blocks no other.
+const CALL_WINDOW: u32 = 4 << 20;
+const CONNECTION_WINDOW: u32 = 16 * CALL_WINDOW;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Dialer {
+    pub tls: Option<Tls>,
+    /// Threads that do not compute, so that pings are answered in time.
+    pub threads: Handle,
+}
+
+impl Dialer {
+    /// A channel to `host:port`, which connects when it is used, and again after a break.
+    pub fn channel(&self, address: &str) -> Result<Channel, tonic::transport::Error> {
+        let endpoint = Endpoint::from_shared(format!("http://{address}"))?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .initial_stream_window_size(CALL_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_while_idle(true)
+            .keep_alive_timeout(PING_TIMEOUT);
+        let tls = self.tls.clone();
+        let connect = move |uri: Uri| {
+            let tls = tls.clone();
+            async move {
+                let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+                let socket = TcpStream::connect((host, uri.port_u16().unwrap_or(80))).await?;
+                socket.set_nodelay(true)?;
+                let socket: Box<dyn Socket> = match tls {
+                    Some(tls) => tls.connect(socket).await?,
+                    None => Box::new(socket),
+                };
+                std::io::Result::Ok(TokioIo::new(socket))
+            }
+        };
+        let _inside = self.threads.enter();
+        Ok(endpoint.connect_with_connector_lazy(tower::service_fn(connect)))
+    }
+}
+
+/// What lies under the layers of a network's error.
+pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let cause = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+    cause.downcast_ref::<tonic::Status>().map_or_else(|| cause.to_string(), |status| status.message().to_string())
+}

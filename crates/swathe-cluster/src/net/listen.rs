@@ -1,0 +1,96 @@
+//! Takes connections, and completes their TLS handshakes.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use datafusion::common::exec_datafusion_err;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::Result;
+use futures::{Stream, stream};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tonic::transport::Server;
+use tonic::transport::server::Connected;
+
+use super::{PING_INTERVAL, PING_TIMEOUT, Socket, Tls};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// After a failure to accept, such as for lack of file descriptors.
+const PAUSE: Duration = Duration::from_millis(50);
+
+/// Who may connect, where there is TLS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Callers {
+    /// Those with a certificate from the cluster's authority.
+    Members,
+    /// Those with none too, since the server asks for a token.
+    Anyone,
+}
+
+/// A bound port. It is closed when this is dropped.
+pub struct Listener {
+    address: SocketAddr,
+    is_secure: bool,
+    sockets: mpsc::Receiver<Box<dyn Socket>>,
+    _accepting: SpawnedTask<()>,
+}
+
+impl Listener {
+    /// The port of `address` may be 0.
+    pub async fn bind(address: SocketAddr, tls: Option<Tls>, callers: Callers) -> Result<Self> {
+        let bound = TcpListener::bind(address).await;
+        let bound = bound.map_err(|error| exec_datafusion_err!("cannot listen on {address}: {error}"))?;
+        let (sender, sockets) = mpsc::channel(16);
+        let (address, is_secure) = (bound.local_addr()?, tls.is_some());
+        Ok(Self { address, is_secure, sockets, _accepting: SpawnedTask::spawn(accept(bound, tls, callers, sender)) })
+    }
+
+    /// With the port that it got.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// As an HTTP URL.
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.is_secure { "https" } else { "http" }, self.address)
+    }
+
+    /// Its connections, for a tonic server.
+    pub fn incoming(self) -> impl Stream<Item = Result<Box<dyn Socket>, Infallible>> {
+        stream::unfold(self, async |mut listener| Some((Ok(listener.sockets.recv().await?), listener)))
+    }
+
+    /// A server that notices a lost peer.
+    pub(crate) fn pinging_server() -> Server {
+        Server::builder().http2_keepalive_interval(Some(PING_INTERVAL)).http2_keepalive_timeout(Some(PING_TIMEOUT))
+    }
+}
+
+impl Connected for Box<dyn Socket> {
+    type ConnectInfo = ();
+
+    fn connect_info(&self) {}
+}
+
+async fn accept(bound: TcpListener, tls: Option<Tls>, callers: Callers, sockets: mpsc::Sender<Box<dyn Socket>>) {
+    loop {
+        let Ok((socket, peer)) = bound.accept().await else {
+            tokio::time::sleep(PAUSE).await;
+            continue;
+        };
+        let _ = socket.set_nodelay(true);
+        let (tls, sockets) = (tls.clone(), sockets.clone());
+        // On its own, so that a caller that says nothing holds up no other.
+        tokio::spawn(tokio::time::timeout(HANDSHAKE_TIMEOUT, async move {
+            let socket = match tls {
+                Some(tls) => tls.accept(socket, callers).await,
+                None => Ok(Box::new(socket) as _),
+            };
+            match socket {
+                Ok(socket) => drop(sockets.send(socket).await),
+                Err(error) => tracing::info!("refused {peer}: {error}"),
+            }
+        }));
+    }
+}

@@ -1,0 +1,30 @@
+//! Every connection that a cluster or a server makes or takes, and who may be at its other end.
+
+mod certificates;
+mod dial;
+mod listen;
+pub(crate) mod protocol;
+mod tls;
+mod token;
+
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub use certificates::create_certificates;
+pub(crate) use dial::{Dialer, root_cause};
+pub use listen::{Callers, Listener};
+pub use tls::Tls;
+pub use token::Token;
+
+/// The largest plan or batch that crosses the network.
+pub(crate) const MESSAGE_BYTES: usize = 1 << 30;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// A peer that is frozen or cut off is taken for lost within the sum of these.
+const PING_INTERVAL: Duration = Duration::from_secs(2);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A connection, with or without TLS.
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}

@@ -1,0 +1,45 @@
+//! The bearer token of the Flight SQL server and the dashboard.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use datafusion::common::exec_err;
+use datafusion::error::Result;
+use subtle::ConstantTimeEq;
+
+const VARIABLE: &str = "SWATHE_TOKEN";
+
+/// It has no `Debug`, so that it cannot reach a log.
+#[derive(Clone)]
+pub struct Token(String);
+
+impl Token {
+    /// From `SWATHE_TOKEN`. An empty one is more likely a script's mistake than a wish for none.
+    pub fn from_env() -> Result<Option<Self>> {
+        match std::env::var_os(VARIABLE).map(|token| token.into_string()) {
+            None => Ok(None),
+            Some(Ok(token)) if !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()) => {
+                Ok(Some(Self(token)))
+            }
+            Some(_) => exec_err!("{VARIABLE} must be letters, digits and punctuation, and not empty; or unset it"),
+        }
+    }
+
+    /// Whether an `authorization` header has it: as a bearer token, or as the password of any user.
+    pub fn admits(&self, header: Option<&[u8]>) -> bool {
+        let given = header.and_then(|header| str::from_utf8(header).ok()?.split_once(' '));
+        let given = given.and_then(|(scheme, value)| match scheme.to_ascii_lowercase().as_str() {
+            "bearer" => Some(value.trim().to_string()),
+            "basic" => {
+                let pair = String::from_utf8(STANDARD_NO_PAD.decode(value.trim().trim_end_matches('=')).ok()?).ok()?;
+                Some(pair.split_once(':')?.1.to_string())
+            }
+            _ => None,
+        });
+        given.is_some_and(|given| given.as_bytes().ct_eq(self.0.as_bytes()).into())
+    }
+
+    /// The header that a client sends from now on.
+    pub fn as_bearer(&self) -> String {
+        format!("Bearer {}", self.0)
+    }
+}

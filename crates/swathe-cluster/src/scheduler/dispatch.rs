@@ -1,0 +1,228 @@
+//! Asks the policy about every ready stage and free slot at once, and starts the tasks that it grants.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ballista_core::JobId;
+use ballista_core::serde::scheduler::TaskKey;
+use ballista_scheduler::state::execution_graph::{ExecutionGraphBox, TaskDescription, create_task_info};
+use ballista_scheduler::state::execution_stage::RunningStage;
+use prost::Message;
+use tokio::sync::OwnedRwLockWriteGuard;
+
+use super::ledger::{Ledger, LiveJob, Member, Started};
+use super::stage::StageFacts;
+use super::{State, skew};
+use crate::net::protocol::{Envelope, Failure, Reply};
+use crate::placement::{Claim, Grant, Offer, Ready, place};
+
+/// Waiting changes what a job may have, and Ballista does not say when a failed task is ready again.
+const TICK: Duration = Duration::from_millis(25);
+
+type Graphs = HashMap<JobId, OwnedRwLockWriteGuard<ExecutionGraphBox>>;
+
+/// The partitions of a stage that wait.
+struct Waiting {
+    job: usize,
+    stage: usize,
+    partitions: Vec<usize>,
+}
+
+impl State {
+    pub(super) async fn dispatch(self: Arc<Self>) {
+        loop {
+            let is_idle = self.ledger.lock().jobs.is_empty();
+            tokio::select! { () = self.wake.notified() => {}, () = tokio::time::sleep(TICK), if !is_idle => {} }
+            let (manager, mut graphs) = (&self.ballista.state.task_manager, Graphs::new());
+            for (id, job) in manager.get_running_job_cache().iter() {
+                graphs.insert(id.clone(), Arc::clone(&job.execution_graph).write_owned().await);
+            }
+            let tasks = self.ledger.lock().assign(graphs);
+            for (worker, task) in tasks {
+                let (job, definition) = (task.key.job_id.clone(), manager.prepare_task_definition(task));
+                let message = definition.map(|definition| Envelope::new(&Reply::Task, definition.encode_to_vec()));
+                // A task that followed its job's cancellation would never be stopped.
+                let ledger = self.ledger.lock();
+                match (ledger.job(&job), ledger.member(&worker), message) {
+                    (Some(_), Some(member), Ok(message)) => member.send(message),
+                    (Some(job), _, Err(error)) => job.fail(Failure::Final(format!("internal error: {error}"))),
+                    _ => {}
+                }
+            }
+        }
+    }
+}
+
+impl Ledger {
+    /// Each task with the id of its worker.
+    fn assign(&mut self, mut graphs: Graphs) -> Vec<(String, TaskDescription)> {
+        let mut waiting = self.waiting(&mut graphs);
+        if waiting.is_empty() {
+            return Vec::new();
+        }
+        let positions: HashMap<&str, usize> = self.members.iter().map(|member| &*member.info.id).zip(0..).collect();
+        let offer = |Member { info, kind, .. }: &Member| Offer {
+            kind: *kind,
+            slots: info.slots,
+            memory: info.memory,
+            ..Offer::default()
+        };
+        let mut offers: Vec<_> = self.members.iter().map(offer).collect();
+        for task in self.jobs.iter().flat_map(|job| job.running.values()) {
+            if let Some(&worker) = positions.get(&*task.worker) {
+                offers[worker].busy += task.slots;
+                offers[worker].held += task.memory;
+            }
+        }
+        let claim = |job: &LiveJob| Claim {
+            running: job.running.values().map(|task| task.slots).sum(),
+            seconds_used: job.seconds_used,
+            seconds_waited: job.waits_since.elapsed().as_secs_f64(),
+        };
+        let ready = waiting.iter().map(|waiting| self.ready(waiting, &positions)).collect();
+        let grants = place(offers, self.jobs.iter().map(claim).collect(), ready);
+
+        let mut tasks = Vec::new();
+        for (grant, partitions) in grants.iter().zip(self.choose(&grants, &mut waiting)) {
+            let (waiting, member) = (&waiting[grant.stage], &self.members[grant.worker]);
+            let job = &mut self.jobs[waiting.job];
+            let Some(graph) = graphs.get_mut(&job.id) else { continue };
+            let session = graph.session_id().to_string();
+            let size = if job.stages[&waiting.stage].is_split { 1 } else { partitions.len().max(1) };
+            for partitions in partitions.chunks(size) {
+                let others: Vec<_> = graph.stages().keys().copied().filter(|&other| other != waiting.stage).collect();
+                let task = graph
+                    .fetch_running_stage(&others)
+                    .and_then(|stage| job.start(stage, member, grant, partitions, &session));
+                tasks.extend(task.map(|task| (member.info.id.clone(), task)));
+            }
+        }
+        tasks
+    }
+
+    fn waiting(&mut self, graphs: &mut Graphs) -> Vec<Waiting> {
+        let mut waiting = Vec::new();
+        for (position, job) in self.jobs.iter_mut().enumerate().filter(|(_, job)| !job.has_failed()) {
+            let (Some(graph), mut seen) = (graphs.get_mut(&job.id), Vec::new()) else { continue };
+            if job.stages.is_empty() {
+                job.entry.set_stages(super::running::outline(graph));
+            }
+            while let Some(stage) = graph.fetch_running_stage(&seen) {
+                seen.push(stage.stage_id);
+                job.stages.entry(stage.stage_id).or_insert_with(|| {
+                    let split = skew::split(&stage.plan).map_or(0, |(plan, count)| {
+                        stage.plan = plan;
+                        count
+                    });
+                    job.entry.open_stage(stage.stage_id, stage.partitions, split);
+                    StageFacts::of(stage, split > 0, || owners(&self.members))
+                });
+                let partitions = stage.pending.next_slice(usize::MAX);
+                stage.pending.reschedule(partitions.iter().copied());
+                waiting.push(Waiting { job: position, stage: stage.stage_id, partitions });
+            }
+        }
+        waiting
+    }
+
+    fn ready(&self, waiting: &Waiting, positions: &HashMap<&str, usize>) -> Ready {
+        let job = &self.jobs[waiting.job];
+        let facts = &job.stages[&waiting.stage];
+        // A worker that drains or is suspected is used only where there is no other.
+        let rank = |member: &Member| match &member.info {
+            info if member.is_draining && !job.workers.contains(&info.id) => None,
+            info => Some((facts.needs_gpu && info.gpu.is_none(), job.suspects.contains(&info.id), member.is_draining)),
+        };
+        let best = self.members.iter().filter_map(rank).min();
+        let barred = (0..self.members.len()).filter(|&worker| best.is_none() || rank(&self.members[worker]) != best);
+        let pending = if facts.merges { 1 } else { waiting.partitions.len() };
+        let mut homes = BTreeMap::new();
+        for home in waiting.partitions[..pending].iter().filter_map(|&p| positions.get(facts.homes[p].as_deref()?)) {
+            *homes.entry(*home).or_default() += 1;
+        }
+        Ready {
+            job: waiting.job,
+            pending,
+            speeds: self.speeds.of(facts.signature),
+            memory: facts.memory,
+            shared_memory: facts.shared_memory,
+            homes,
+            rooted: facts.is_rooted(),
+            barred: barred.collect(),
+        }
+    }
+
+    /// The partitions of each grant: those that are at home on its worker, and then the largest that are left.
+    fn choose(&self, grants: &[Grant], waiting: &mut [Waiting]) -> Vec<Vec<usize>> {
+        let facts = |waiting: &Waiting| &self.jobs[waiting.job].stages[&waiting.stage];
+        let mut chosen = vec![Vec::new(); grants.len()];
+        for only_at_home in [true, false] {
+            for (grant, chosen) in grants.iter().zip(&mut chosen) {
+                let (waiting, worker) = (&mut waiting[grant.stage], &self.members[grant.worker].info.id);
+                let facts = facts(waiting);
+                let wanted = if facts.merges { usize::MAX } else { grant.partitions } - chosen.len();
+                waiting.partitions.sort_by_key(|&partition| std::cmp::Reverse(facts.work[partition]));
+                let suits = |partition: &mut usize| !only_at_home || facts.homes[*partition].as_ref() == Some(worker);
+                chosen.extend(waiting.partitions.extract_if(.., suits).take(wanted));
+            }
+        }
+        chosen.iter_mut().for_each(|partitions| partitions.sort_unstable());
+        chosen
+    }
+}
+
+/// A worker's id for each slot. Workers alternate, so that a table of few pieces is spread too.
+fn owners(members: &[Member]) -> Vec<String> {
+    let staying = members.iter().filter(|member| !member.is_draining);
+    let mut slots: Vec<_> =
+        staying.flat_map(|member| (0..member.info.slots).map(|slot| (slot, &member.info.id))).collect();
+    slots.sort();
+    slots.into_iter().map(|(_, id)| id.clone()).collect()
+}
+
+impl LiveJob {
+    /// Records a task in Ballista's graph, and here.
+    fn start(
+        &mut self,
+        stage: &mut RunningStage,
+        member: &Member,
+        grant: &Grant,
+        partitions: &[usize],
+        session: &str,
+    ) -> Option<TaskDescription> {
+        let facts = self.stages.get_mut(&stage.stage_id)?;
+        let task_attempt = partitions.iter().map(|&partition| stage.task_failure_numbers[partition]).max()?;
+        let left = stage.pending.next_slice(usize::MAX).into_iter().filter(|left| !partitions.contains(left));
+        stage.pending.reschedule(left);
+
+        let (task_id, slots) = (stage.task_infos.len(), if facts.merges { 1 } else { partitions.len() });
+        let mut record = create_task_info(member.info.id.clone(), task_id);
+        (record.global_input_partition_ids, record.vcores_consumed) = (partitions.to_vec(), slots as u32);
+        stage.task_infos.push(record);
+
+        facts.last_start = Instant::now();
+        let started = Started {
+            worker: member.info.id.clone(),
+            stage: stage.stage_id,
+            slots,
+            memory: grant.memory * slots as u64 / grant.partitions as u64,
+            work: partitions.iter().map(|&partition| facts.work[partition]).sum::<u64>() as f64 / slots as f64,
+            is_extra: grant.is_extra,
+            at: facts.last_start,
+        };
+        self.running.insert((stage.stage_id, task_id), started);
+        self.workers.insert(member.info.id.clone());
+        self.entry.start_task((stage.stage_id, task_id), &member.info, partitions.len());
+        Some(TaskDescription {
+            session_id: session.to_string(),
+            key: TaskKey { job_id: self.id.clone(), stage_id: stage.stage_id, task_id },
+            stage_attempt_num: stage.stage_attempt_num,
+            task_attempt,
+            global_input_partition_ids: partitions.to_vec(),
+            vcores_consumed: slots as u32,
+            plan: Arc::clone(&stage.plan),
+            session_config: Arc::clone(&stage.session_config),
+        })
+    }
+}

@@ -1,0 +1,186 @@
+//! Which workers and jobs there are, and what runs where.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Instant;
+
+use ballista_core::JobId;
+use ballista_core::serde::protobuf::{TaskStatus, task_status};
+use tokio::sync::{mpsc, watch};
+
+use super::stage::StageFacts;
+use crate::dashboard::{Board, Entry, TaskOutcome};
+use crate::net::protocol::{Envelope, Failure, Reply, TaskReport, WorkerInfo};
+use crate::placement::Speeds;
+
+/// Until tasks show otherwise, a slot with a GPU is taken for this many without.
+const GPU_GUESS: f64 = 2.0;
+
+pub(super) struct Member {
+    pub info: WorkerInfo,
+    pub kind: usize,
+    pub is_draining: bool,
+    outbox: mpsc::UnboundedSender<Envelope>,
+}
+
+impl Member {
+    /// A worker that is gone is about to be found so.
+    pub fn send(&self, message: Envelope) {
+        let _ = self.outbox.send(message);
+    }
+}
+
+/// A task that is running.
+pub(super) struct Started {
+    pub worker: String,
+    pub stage: usize,
+    pub slots: usize,
+    pub memory: u64,
+    /// For each of its slots.
+    pub work: f64,
+    pub is_extra: bool,
+    pub at: Instant,
+}
+
+pub(super) struct LiveJob {
+    pub id: JobId,
+    pub entry: Entry,
+    pub suspects: Vec<String>,
+    /// Those that have been sent a task, and so may hold files.
+    pub workers: HashSet<String>,
+    /// By stage and task.
+    pub running: HashMap<(usize, usize), Started>,
+    /// Those that have become ready.
+    pub stages: HashMap<usize, StageFacts>,
+    pub seconds_used: f64,
+    /// When it last had a slot of its own.
+    pub waits_since: Instant,
+    /// Its first failure that ends it, or else its latest that may pass.
+    pub failure: watch::Sender<Option<Failure>>,
+}
+
+impl LiveJob {
+    pub fn new(id: JobId, entry: Entry, suspects: Vec<String>) -> Self {
+        let (workers, running, stages, failure) = Default::default();
+        Self { id, entry, suspects, workers, running, stages, seconds_used: 0.0, waits_since: Instant::now(), failure }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        !matches!(*self.failure.borrow(), None | Some(Failure::Passing(_)))
+    }
+
+    pub fn fail(&self, failure: Failure) {
+        if !self.has_failed() {
+            self.failure.send_replace(Some(failure));
+        }
+    }
+}
+
+pub(super) struct Ledger {
+    pub members: Vec<Member>,
+    /// The oldest first.
+    pub jobs: Vec<LiveJob>,
+    pub speeds: Speeds,
+    /// The workers that take new jobs, for clients.
+    pub listed: watch::Sender<Vec<WorkerInfo>>,
+    /// By the name of the device.
+    kinds: HashMap<String, usize>,
+    board: Board,
+}
+
+impl Ledger {
+    pub fn new(board: Board) -> Self {
+        let (members, jobs, speeds, listed, kinds) = Default::default();
+        Self { members, jobs, speeds, listed, kinds, board }
+    }
+
+    pub fn member(&self, id: &str) -> Option<&Member> {
+        self.members.iter().find(|member| member.info.id == id)
+    }
+
+    pub fn job(&self, id: &JobId) -> Option<&LiveJob> {
+        self.jobs.iter().find(|job| job.id == *id)
+    }
+
+    /// Gives what is to be sent to the worker.
+    pub fn join(&mut self, info: WorkerInfo) -> mpsc::UnboundedReceiver<Envelope> {
+        // It has come back before its old connection was found dead.
+        let former =
+            self.members.iter().find(|member| (&member.info.host, member.info.port) == (&info.host, info.port));
+        if let Some(former) = former.filter(|former| crate::worker::is_same_process(&former.info.id, &info.id)) {
+            self.leave(&former.info.id.clone());
+        }
+        let guess = if info.gpu.is_some() { GPU_GUESS } else { 1.0 };
+        let kind = *self.kinds.entry(info.device().to_string()).or_insert_with(|| self.speeds.add_kind(guess));
+        let (outbox, messages) = mpsc::unbounded_channel();
+        self.board.add_worker(&info);
+        self.listed.send_modify(|listed| listed.push(info.clone()));
+        let member = Member { info, kind, is_draining: false, outbox };
+        member.send(Reply::Welcome.into());
+        self.members.push(member);
+        messages
+    }
+
+    pub fn leave(&mut self, id: &str) {
+        let Some(member) = self.members.extract_if(.., |member| member.info.id == id).next() else { return };
+        self.listed.send_modify(|listed| listed.retain(|worker| worker.id != id));
+        self.board.remove_worker(id, !member.is_draining);
+        let cause = format!("the worker at {} was lost", member.info.address());
+        for job in self.jobs.iter().filter(|job| job.workers.contains(id)) {
+            job.fail(Failure::Lost { cause: cause.clone(), suspect: None });
+        }
+    }
+
+    pub fn drain(&mut self, id: &str) {
+        self.members.iter_mut().filter(|member| member.info.id == id).for_each(|member| member.is_draining = true);
+        self.listed.send_modify(|listed| listed.retain(|worker| worker.id != id));
+        self.board.update_worker(id, |worker| worker.is_draining = true);
+        self.release_drained();
+    }
+
+    fn release_drained(&self) {
+        let is_needed = |member: &Member| self.jobs.iter().any(|job| job.workers.contains(&member.info.id));
+        let released = self.members.iter().filter(|member| member.is_draining && !is_needed(member));
+        released.for_each(|member| member.send(Reply::Released.into()));
+    }
+
+    pub fn pulse(&self, id: &str, memory_used: u64) -> Option<WorkerInfo> {
+        self.board.update_worker(id, |worker| worker.memory_used = memory_used);
+        self.member(id).map(|member| member.info.clone())
+    }
+
+    /// Stops the job's tasks, frees their slots and has its files removed.
+    pub fn end_job(&mut self, id: &JobId) {
+        let Some(job) = self.jobs.extract_if(.., |job| job.id == *id).next() else { return };
+        let holders = self.members.iter().filter(|member| job.workers.contains(&member.info.id));
+        holders.for_each(|member| member.send(Reply::Cancel(id.to_string()).into()));
+        self.release_drained();
+    }
+
+    /// Gives the task's worker, unless the job has ended or is to end now.
+    pub fn end_task(&mut self, report: TaskReport, status: &TaskStatus) -> Option<WorkerInfo> {
+        let (info, kind) = self.member(&report.worker).map(|member| (member.info.clone(), member.kind))?;
+        let job = self.jobs.iter_mut().find(|job| job.id.as_str() == status.job_id)?;
+        let key = (status.stage_id as usize, status.task_id as usize);
+        let task = job.running.remove(&key)?;
+        let seconds = task.at.elapsed().as_secs_f64();
+        job.seconds_used += seconds * task.slots as f64;
+        let files = match &status.status {
+            Some(task_status::Status::Successful(task)) => task.partitions.as_slice(),
+            _ => &[],
+        };
+        let outcome = TaskOutcome {
+            has_failed: report.failure.is_some(),
+            rows: files.iter().map(|file| file.num_rows).sum(),
+            bytes: files.iter().map(|file| file.num_bytes).sum(),
+            usage: report.usage,
+        };
+        // A task that shared its threads says nothing of its device's speed.
+        if !task.is_extra && !outcome.has_failed {
+            job.waits_since = Instant::now();
+            self.speeds.observe(job.stages.get(&task.stage)?.signature, kind, task.work, seconds);
+        }
+        job.entry.end_task(key, outcome);
+        report.failure.into_iter().for_each(|failure| job.fail(failure));
+        (!job.has_failed()).then_some(info)
+    }
+}

@@ -1,0 +1,132 @@
+//! Reads shuffle files as a stream. Ballista's own reader holds each remote one whole, outside the memory limit.
+
+use std::error::Error;
+use std::fs::File;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use arrow_flight::flight_service_client::FlightServiceClient;
+use ballista_core::client::BlockDataStream;
+use ballista_core::execution_plans::sort_shuffle::{get_index_path, stream_sort_shuffle_partition};
+use ballista_core::serde::protobuf;
+use ballista_core::serde::scheduler::{Action, PartitionLocation, ShuffleFileKind};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::ipc::reader::StreamReader;
+use datafusion::error::{DataFusionError, Result};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+use prost::Message;
+use tonic::transport::Channel;
+
+use super::{Share, size};
+use crate::net::protocol::Failure;
+use crate::net::{Dialer, MESSAGE_BYTES, root_cause};
+use crate::worker::scratch_name;
+
+/// Files that have been asked for while an earlier one is read.
+const OPENED_AT_ONCE: usize = 3;
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+type Cause = Box<dyn Error + Send + Sync>;
+
+/// Reads for one task or one result.
+#[derive(Clone, Debug)]
+pub(crate) struct Fetcher {
+    dialer: Dialer,
+    /// Holds the scratch folders of the workers on this machine, whose files need no network.
+    nearby: Option<PathBuf>,
+    lost: Arc<OnceLock<Failure>>,
+}
+
+impl Fetcher {
+    pub fn new(dialer: Dialer, nearby: Option<PathBuf>) -> Self {
+        Self { dialer, nearby, lost: Arc::default() }
+    }
+
+    /// The first file that could not be read, whatever the operators above have made of its error.
+    pub fn lost(&self) -> Option<Failure> {
+        self.lost.get().cloned()
+    }
+
+    /// The batches at each location in turn. Neighbours that are on one worker share a connection.
+    pub fn read(&self, locations: Vec<PartitionLocation>) -> Batches {
+        let (fetcher, mut last) = (self.clone(), None::<(String, Channel)>);
+        let open = move |location: PartitionLocation| {
+            let worker = &location.executor_meta;
+            let address = format!("{}:{}", worker.host, worker.port);
+            let opened = match fetcher.on_this_machine(&location) {
+                Some(path) => Ok(Source::File(path)),
+                None => {
+                    let known = last.take().filter(|(known, _)| *known == address).map(|(_, channel)| Ok(channel));
+                    let channel = known.unwrap_or_else(|| fetcher.dialer.channel(&address));
+                    last = channel.as_ref().ok().map(|channel| (address.clone(), channel.clone()));
+                    channel.map(Source::Worker)
+                }
+            };
+            let (lost, suspect) = (Arc::clone(&fetcher.lost), worker.id.clone());
+            let blame = move |error: &(dyn Error + 'static)| {
+                let cause = format!("the files of the worker at {address} cannot be read ({})", root_cause(error));
+                lost.get_or_init(|| Failure::Lost { cause: cause.clone(), suspect: Some(suspect.clone()) });
+                DataFusionError::Execution(cause)
+            };
+            async move {
+                let opened = async { opened?.open(&location).await }.await.map_err(|error| blame(&*error))?;
+                let share = Share::of(&location);
+                Result::<_>::Ok(opened.map_ok(move |batch| share.cut(&batch)).map_err(move |error| blame(&error)))
+            }
+        };
+        let locations = locations.into_iter().filter(|location| size(location).0 > 0);
+        stream::iter(locations).map(open).buffered(OPENED_AT_ONCE).try_flatten().boxed()
+    }
+
+    fn on_this_machine(&self, location: &PartitionLocation) -> Option<PathBuf> {
+        let scratch = self.nearby.as_ref()?.join(scratch_name(&location.executor_meta.id));
+        location.path(&scratch.to_string_lossy()).ok().filter(|path| path.exists())
+    }
+}
+
+enum Source {
+    File(PathBuf),
+    Worker(Channel),
+}
+
+impl Source {
+    async fn open(self, location: &PartitionLocation) -> Result<Batches, Cause> {
+        match self {
+            Self::File(path) => from_file(&path, location),
+            Self::Worker(channel) => from_worker(channel, location).await,
+        }
+    }
+}
+
+fn from_file(path: &Path, location: &PartitionLocation) -> Result<Batches, Cause> {
+    if location.is_sort_shuffle {
+        return Ok(
+            stream_sort_shuffle_partition(path, &get_index_path(path), location.partition_id.partition_id)?.boxed()
+        );
+    }
+    Ok(stream::iter(StreamReader::try_new(BufReader::new(File::open(path)?), None)?).err_into().boxed())
+}
+
+async fn from_worker(channel: Channel, location: &PartitionLocation) -> Result<Batches, Cause> {
+    let ticket: protobuf::Action = Action::FetchPartition {
+        job_id: location.partition_id.job_id.clone(),
+        stage_id: location.partition_id.stage_id,
+        partition_id: location.partition_id.partition_id,
+        host: String::new(),
+        port: 0,
+        file_id: location.file_id,
+        layout: location.layout(),
+        file_kind: ShuffleFileKind::Data,
+        byte_ranges: Vec::new(),
+    }
+    .try_into()?;
+    let mut worker = FlightServiceClient::new(channel).max_decoding_message_size(MESSAGE_BYTES);
+    let blocks = worker.do_action(arrow_flight::Action::new("IO_BLOCK_TRANSPORT", ticket.encode_to_vec())).await?;
+    let bytes = blocks.into_inner().map(move |block| {
+        let _pings_while_held = &worker;
+        block.map(|block| block.body).map_err(|status| DataFusionError::Execution(root_cause(&status)))
+    });
+    Ok(BlockDataStream::try_new(bytes).await?.boxed())
+}

@@ -1,0 +1,82 @@
+use std::fmt;
+use std::sync::Arc;
+
+use ballista_core::execution_plans::ShuffleReaderExec;
+use datafusion::arrow::compute::BatchCoalescer;
+use datafusion::common::Statistics;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::coop::cooperative;
+use datafusion::physical_plan::statistics::StatisticsArgs;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::{StreamExt, TryStreamExt, stream};
+use swathe_plan::Plan;
+
+use super::Fetcher;
+
+/// Reads what Ballista's reader would, through a [`Fetcher`].
+#[derive(Debug)]
+pub(crate) struct ShuffleExec {
+    pub planned: ShuffleReaderExec,
+    pub fetcher: Fetcher,
+}
+
+impl DisplayAs for ShuffleExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        self.planned.fmt_as(format, f)
+    }
+}
+
+impl ExecutionPlan for ShuffleExec {
+    fn name(&self) -> &str {
+        self.planned.name()
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.planned.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
+        Ok(self)
+    }
+
+    fn statistics_from_inputs(&self, inputs: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
+        self.planned.statistics_from_inputs(inputs, args)
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let mut locations = self.planned.partition[if self.planned.broadcast { 0 } else { partition }].clone();
+        // Each partition starts with another worker, so that they do not all wait for one.
+        let turn = locations.first().map_or(0, |first| first.partition_id.partition_id % locations.len());
+        locations.sort_by(|a, b| a.executor_meta.id.cmp(&b.executor_meta.id));
+        locations.rotate_left(turn);
+
+        let rows = context.session_config().batch_size();
+        let joined = BatchCoalescer::new(self.schema(), rows).with_biggest_coalesce_batch_size(Some(rows / 8));
+        let batches =
+            stream::try_unfold((self.fetcher.read(locations).fuse(), joined), async |(mut read, mut joined)| {
+                while !joined.has_completed_batch() && !read.is_done() {
+                    match read.try_next().await? {
+                        Some(batch) => joined.push_batch(batch)?,
+                        None => joined.finish_buffered_batch()?,
+                    }
+                }
+                Ok(joined.next_completed_batch().map(|batch| (batch, (read, joined))))
+            });
+        Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), batches.boxed()))))
+    }
+}

@@ -1,0 +1,241 @@
+//! Ranks and running totals over sorted rows, in one pass. DataFusion's operator keeps a state and makes several
+//! arrays for each window partition, which is slow where those are many and short.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, PrimitiveArray, RecordBatch, UInt32Array};
+use datafusion::arrow::array::{ArrowNativeTypeOp, ArrowPrimitiveType, Int64Array, UInt64Array};
+use datafusion::arrow::compute::{concat, partition, take};
+use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
+use datafusion::error::Result;
+use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
+use datafusion::physical_expr::window::{PlainAggregateWindowExpr, StandardWindowExpr, WindowExpr};
+use datafusion::physical_plan::InputOrderMode;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowUDFExpr};
+use futures::TryStreamExt;
+use futures::future::BoxFuture;
+use swathe_plan::{Plan, has_filter};
+
+use crate::Expr;
+use crate::batches::{batch_of, evaluate};
+use crate::operator::{Operator, Output, Task};
+
+/// What a row is the first of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Starts {
+    Nothing,
+    /// Rows that tie in the order.
+    Peers,
+    Partition,
+}
+
+/// Gives a function's value at each row of a batch, from its argument, and remembers where it stopped.
+type Running = Box<dyn FnMut(Option<&ArrayRef>, &[Starts]) -> ArrayRef + Send>;
+
+#[derive(Debug)]
+struct Column {
+    start: fn(DataType) -> Running,
+    argument: Option<Expr>,
+    /// Whether peers all have the value of the last of them.
+    by_peers: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Window {
+    partition_by: Vec<Expr>,
+    order_by: Vec<Expr>,
+    columns: Vec<Column>,
+}
+
+/// `step` takes the row's number in its partition, and the last value.
+fn numbering(step: fn(Starts, u64, u64) -> u64) -> Running {
+    let (mut number, mut value) = (0, 0);
+    Box::new(move |_, rows| {
+        Arc::new(UInt64Array::from_iter_values(rows.iter().map(|&starts| {
+            (number, value) =
+                if starts == Starts::Partition { (1, 1) } else { (number + 1, step(starts, number + 1, value)) };
+            value
+        })))
+    })
+}
+
+fn count(_: DataType) -> Running {
+    let mut count = 0;
+    Box::new(move |values, rows| {
+        let nulls = values.and_then(|values| values.logical_nulls());
+        Arc::new(Int64Array::from_iter_values(rows.iter().enumerate().map(|(row, &starts)| {
+            let own = i64::from(nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
+            count = if starts == Starts::Partition { own } else { count + own };
+            count
+        })))
+    })
+}
+
+/// Gives each row's total so far, and how many values are in it.
+fn totals<T: ArrowPrimitiveType>(
+    (total, count): &mut (T::Native, u64),
+    values: Option<&ArrayRef>,
+    rows: &[Starts],
+) -> impl Iterator<Item = Option<(T::Native, u64)>> {
+    values.into_iter().flat_map(|values| values.as_primitive::<T>()).zip(rows).map(move |(value, &starts)| {
+        if starts == Starts::Partition {
+            (*total, *count) = Default::default();
+        }
+        if let Some(value) = value {
+            (*total, *count) = (total.add_wrapping(value), *count + 1);
+        }
+        (*count > 0).then_some((*total, *count))
+    })
+}
+
+fn sum<T: ArrowPrimitiveType>(result: DataType) -> Running {
+    let mut so_far = Default::default();
+    Box::new(move |values, rows| {
+        let sums: PrimitiveArray<T> = totals::<T>(&mut so_far, values, rows).map(|all| Some(all?.0)).collect();
+        Arc::new(sums.with_data_type(result.clone()))
+    })
+}
+
+fn mean(_: DataType) -> Running {
+    let mut so_far = Default::default();
+    Box::new(move |values, rows| {
+        let totals = totals::<Float64Type>(&mut so_far, values, rows);
+        Arc::new(totals.map(|all| all.map(|(total, count)| total / count as f64)).collect::<Float64Array>())
+    })
+}
+
+impl Column {
+    fn of(window: &dyn WindowExpr, input: &Plan) -> Option<Self> {
+        if let Some(standard) = window.as_any().downcast_ref::<StandardWindowExpr>() {
+            let function = standard.get_standard_func_expr().as_any().downcast_ref::<WindowUDFExpr>()?.fun();
+            let start: fn(DataType) -> Running = match function.name() {
+                "row_number" => |_| numbering(|_, number, _| number),
+                "rank" => |_| numbering(|starts, number, last| if starts == Starts::Peers { number } else { last }),
+                "dense_rank" => |_| numbering(|starts, _, last| last + u64::from(starts == Starts::Peers)),
+                _ => return None,
+            };
+            return Some(Self { start, argument: None, by_peers: false });
+        }
+        let aggregate = window.as_any().downcast_ref::<PlainAggregateWindowExpr>()?.get_aggregate_expr();
+        let (frame, [argument]) = (window.get_window_frame(), <[_; 1]>::try_from(aggregate.expressions()).ok()?);
+        let is_running = frame.start_bound.is_unbounded() && frame.end_bound == WindowFrameBound::CurrentRow;
+        let start = match (aggregate.fun().name(), argument.data_type(&input.schema()).ok()?) {
+            _ if !is_running || aggregate.is_distinct() || has_filter(window) => return None,
+            ("count", _) => count,
+            ("sum", DataType::Int64) => sum::<Int64Type>,
+            ("sum", DataType::UInt64) => sum::<UInt64Type>,
+            ("sum", DataType::Float64) => sum::<Float64Type>,
+            ("sum", DataType::Decimal128(..)) => sum::<Decimal128Type>,
+            ("avg", DataType::Float64) => mean,
+            _ => return None,
+        };
+        Some(Self { start, argument: Some(argument), by_peers: frame.units != WindowFrameUnits::Rows })
+    }
+}
+
+impl Window {
+    /// `None` unless `plan` is a window of only such functions, over one partitioning and order.
+    pub fn of(plan: &Plan) -> Option<Self> {
+        let stock = plan.downcast_ref::<BoundedWindowAggExec>()?;
+        let (windows, first) = (stock.window_expr(), stock.window_expr().first()?);
+        let are_alike = windows
+            .iter()
+            .all(|other| (other.partition_by(), other.order_by()) == (first.partition_by(), first.order_by()));
+        (are_alike && stock.input_order_mode == InputOrderMode::Sorted).then_some(())?;
+        Some(Self {
+            partition_by: first.partition_by().to_vec(),
+            order_by: first.order_by().iter().map(|key| Arc::clone(&key.expr)).collect(),
+            columns: windows.iter().map(|window| Column::of(window.as_ref(), stock.input())).collect::<Option<_>>()?,
+        })
+    }
+
+    /// `before` is the last row of the previous batch.
+    fn starts(&self, before: Option<&RecordBatch>, batch: &RecordBatch) -> Result<Vec<Starts>> {
+        let mut rows = vec![Starts::Nothing; batch.num_rows()];
+        let first = batch.slice(0, 1);
+        for (keys, starts) in [(&self.order_by, Starts::Peers), (&self.partition_by, Starts::Partition)] {
+            let pairs = evaluate(keys, before.unwrap_or(&first))?.into_iter().zip(evaluate(keys, batch)?);
+            let keys = pairs.map(|(before, own)| concat(&[&before, &own])).collect::<Result<Vec<_>, _>>()?;
+            if !keys.is_empty() {
+                partition(&keys)?.ranges().iter().skip(1).for_each(|range| rows[range.start - 1] = starts);
+            }
+        }
+        if before.is_none() {
+            rows[0] = Starts::Partition;
+        }
+        Ok(rows)
+    }
+
+    /// `rows`, with the values that peers share taken from `values` at the last of them.
+    fn settled(&self, rows: &RecordBatch, values: &RecordBatch, lasts: UInt32Array) -> Result<RecordBatch> {
+        let mut columns = rows.columns().to_vec();
+        let first = columns.len() - self.columns.len();
+        for (position, _) in (first..).zip(&self.columns).filter(|(_, column)| column.by_peers) {
+            columns[position] = take(values.column(position), &lasts, None)?;
+        }
+        batch_of(rows.schema_ref(), columns, rows.num_rows())
+    }
+
+    /// Gives out the `open` peers, which have ended at row `last` of `values`.
+    async fn close(
+        &self,
+        open: &mut Vec<RecordBatch>,
+        values: &RecordBatch,
+        last: usize,
+        output: &mut Output,
+    ) -> Result<()> {
+        for rows in open.drain(..) {
+            output.push(self.settled(&rows, values, UInt32Array::from_value(last as u32, rows.num_rows()))?).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Operator for Window {
+    fn run<'a>(&'a self, task: &'a Task, output: &'a mut Output) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let results = &output.schema.fields()[output.schema.fields().len() - self.columns.len()..];
+            let mut running: Vec<_> = self
+                .columns
+                .iter()
+                .zip(results)
+                .map(|(column, field)| (column.start)(field.data_type().clone()))
+                .collect();
+            let (mut input, mut before, mut open) = (task.read(0, task.partition)?, None, Vec::new());
+            while let Some(batch) = input.try_next().await? {
+                let count = batch.num_rows();
+                if count == 0 {
+                    continue;
+                }
+                let (starts, mut columns) = (self.starts(before.as_ref(), &batch)?, batch.columns().to_vec());
+                for (column, running) in self.columns.iter().zip(&mut running) {
+                    columns.push(running(evaluate(column.argument.as_slice(), &batch)?.first(), &starts));
+                }
+                let rows = batch_of(&output.schema, columns, count)?;
+                let previous = before.replace(rows.slice(count - 1, 1));
+                if !self.columns.iter().any(|column| column.by_peers) {
+                    output.push(rows).await?;
+                    continue;
+                }
+                // Each row's last peer, up to the last peers, which may go on in the next batch.
+                let mut lasts = Vec::with_capacity(count);
+                for row in (1..count).filter(|&row| starts[row] != Starts::Nothing) {
+                    lasts.resize(row, row as u32 - 1);
+                }
+                match (&previous, lasts.first()) {
+                    (Some(previous), _) if starts[0] != Starts::Nothing => {
+                        self.close(&mut open, previous, 0, output).await?
+                    }
+                    (_, Some(&last)) => self.close(&mut open, &rows, last as usize, output).await?,
+                    _ => {}
+                }
+                open.push(rows.slice(lasts.len(), count - lasts.len()));
+                output.push(self.settled(&rows.slice(0, lasts.len()), &rows, lasts.into())?).await?;
+            }
+            match before {
+                Some(last) => self.close(&mut open, &last, 0, output).await,
+                None => Ok(()),
+            }
+        })
+    }
+}

@@ -1,0 +1,94 @@
+"""Kills, freezes, drains and adds workers during joins and writes, and checks every row against DuckDB's."""
+
+import argparse
+import json
+import random
+import signal
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import sales
+from processes import Machine, eventually
+
+
+class Chaos:
+    def __init__(self, machine, rows):
+        self.machine, self.database = machine, sales.create(machine.folder, rows)
+        machine.scheduler()
+        self.workers, self.thaws, self.copies = [machine.worker() for _ in range(3)], [], 0
+        started = time.monotonic()
+        assert machine.client(sales.TOTALS, *sales.FLAGS).result() == sales.as_csv(self.database, sales.TOTALS)
+        self.usual_seconds = time.monotonic() - started
+
+    def strike(self, dice):
+        event = dice.choice(["kill", "kill", "freeze", "freeze briefly", "drain", "add"])
+        if event == "add" or len(self.workers) == 1:
+            self.workers.append(self.machine.worker())
+        if event == "add":
+            return event
+        worker = dice.choice(self.workers)
+        if event in ("kill", "drain"):
+            self.workers.remove(worker)
+        worker.send({"kill": signal.SIGKILL, "drain": signal.SIGTERM}.get(event, signal.SIGSTOP))
+        if event.startswith("freeze"):
+            seconds = dice.uniform(12, 16) if event == "freeze" else dice.uniform(0.1, 3)
+            self.thaws.append(threading.Timer(seconds, worker.send, [signal.SIGCONT]))
+            self.thaws[-1].start()
+        return event
+
+    def round(self, seed):
+        dice, table = random.Random(seed), self.machine.folder / "out"
+        work = dice.choice(["join", "overwrite", "append"])
+        copy = f"COPY ({sales.JOIN}) TO 'out/' PARTITIONED BY (region) OPTIONS ('mode' '{work}')"
+        client = self.machine.client(sales.TOTALS if work == "join" else copy, *sales.FLAGS, "--metrics", "metrics")
+        events = []
+        for _ in range(dice.randint(1, 3)):
+            time.sleep(dice.uniform(0.1, 0.7) * self.usual_seconds)
+            events.append(self.strike(dice))
+        output = client.result()
+
+        # A worker that thaws late must not add to a table that has been committed.
+        while self.thaws:
+            self.thaws.pop().join()
+        eventually("all workers are back", lambda: len(self.machine.overview()["workers"]) == len(self.workers))
+        eventually("jobs' files are gone", lambda: not any(worker.job_files() for worker in self.workers))
+        if work == "join":
+            assert output == sales.as_csv(self.database, sales.TOTALS), output
+        else:
+            self.copies = self.copies + 1 if work == "append" else 1
+            sales.check_written(self.database, table, self.copies)
+        while len(self.workers) > 3:
+            self.workers.pop(0).send(signal.SIGTERM)
+        self.workers += [self.machine.worker() for _ in range(3 - len(self.workers))]
+        retries = json.loads((self.machine.folder / "metrics").read_text())["retries"]
+        print(f"round {seed}: {work}; {', '.join(events)}; started again {retries} times", flush=True)
+        return retries
+
+    def check_for_strays(self):
+        for process in self.machine.processes[1:] + self.machine.processes[:1]:
+            process.send(signal.SIGTERM)
+            assert process.popen.wait(60) in (0, -signal.SIGKILL), process.err.read_text()
+        homes = [Path(f"/proc/{entry.name}/cwd") for entry in Path("/proc").glob("[0-9]*")]
+        assert not [home for home in homes if home.exists() and home.resolve() == self.machine.folder]
+
+
+def run(seeds, rows, swathe=None):
+    """Gives the number of times that statements started again."""
+    with tempfile.TemporaryDirectory() as folder, Machine(Path(folder).resolve(), swathe) as machine:
+        chaos = Chaos(machine, rows)
+        retries = sum(chaos.round(seed) for seed in seeds)
+        chaos.check_for_strays()
+    return retries
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--swathe", type=Path, required=True, help="the binary")
+    parser.add_argument("--rounds", type=int, default=50)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--rows", type=int, default=4_000_000)
+    args = parser.parse_args()
+    restarts = run(range(args.first_seed, args.first_seed + args.rounds), args.rows, args.swathe.resolve())
+    print(f"{args.rounds} rounds were right, with {restarts} restarts")

@@ -1,0 +1,258 @@
+"""`swathe serve`, through the stock ADBC driver."""
+
+import datetime
+import decimal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow
+import pyarrow.flight as flight
+import pytest
+import sales
+from adbc_driver_flightsql import DatabaseOptions, dbapi
+from processes import Machine, eventually
+
+TOKEN = "a-token-of-the-test"
+ENDLESS = "SELECT count(*) FROM (SELECT DISTINCT value % 1000 AS k FROM range(1000000000000000)) t"
+
+
+def connect(url, **options):
+    return dbapi.connect(url, db_kwargs=options, autocommit=True)
+
+
+def rows(connection, sql, parameters=None):
+    with connection.cursor() as cursor:
+        cursor.execute(sql, parameters)
+        return cursor.fetchall()
+
+
+@pytest.fixture(scope="module", params=[[], ["--workers", 2]], ids=["local", "workers"])
+def server(request, tmp_path_factory):
+    with Machine(tmp_path_factory.mktemp("serve")) as machine:
+        machine.database = sales.create(machine.folder, 20_000)
+        (machine.folder / "results").mkdir()
+        flags = ["--data", "data", "--allow", "results", "--dashboard-port", 0, "--threads", 1, *request.param]
+        process = machine.start("serve", "--port", 0, *flags)
+        machine.url, machine.dashboard = process.says("Flight SQL on "), process.says("dashboard on ")
+        yield machine
+        process.popen.terminate()
+        assert process.result() == ""
+
+
+@pytest.fixture
+def connection(server):
+    with connect(server.url) as connection:
+        yield connection
+
+
+def running(server):
+    return sum(job["state"] == "running" for job in server.overview()["jobs"])
+
+
+def test_queries_and_errors(server, connection):
+    for sql in [sales.TOTALS, "SELECT id FROM sales WHERE id < 0", "SELECT 1 AS a UNION ALL SELECT 2.5e0 ORDER BY 1"]:
+        assert rows(connection, sql) == server.database.sql(sql).fetchall()
+    assert "HashJoinExec" in str(rows(connection, f"EXPLAIN {sales.JOIN}"))
+    for sql, words in [
+        ("SELEC 1", "syntax error"),
+        ("FROM nowhere", "no table nowhere"),
+        ("SELECT id / 0 FROM sales", "by zero"),
+    ]:
+        with pytest.raises(Exception, match=words):
+            rows(connection, sql)
+    with connection.cursor() as cursor:
+        schema = cursor.adbc_execute_schema("SELECT id, arrow_cast('x', 'Utf8View') AS text FROM sales")
+        assert schema.types == [pyarrow.int64(), pyarrow.string()]
+
+
+def test_parameters_are_values(server, connection):
+    values = (
+        -5,
+        -(2**63),
+        1e300,
+        0.1,
+        float("inf"),
+        "it's'; DROP TABLE sales; -- ? $1 \\",
+        None,
+        True,
+        b"\x00\xff",
+        decimal.Decimal("-12345678901234567890.12"),
+        datetime.date(2024, 2, 29),
+        datetime.time(1, 2, 3, 4),
+        datetime.datetime(2024, 2, 29, 1, 2, 3, 456789),
+        datetime.datetime(2024, 2, 29, 1, 2, 3, tzinfo=datetime.UTC),
+        datetime.timedelta(seconds=-90),
+    )
+    assert rows(connection, "SELECT " + ", ".join(f"? AS c{n}" for n in range(len(values))), values) == [values]
+    sql = "SELECT id FROM sales WHERE amount = $1 AND id > $1 * $2 ORDER BY id LIMIT $2"
+    with connection.cursor() as cursor:
+        assert cursor.adbc_prepare(sql).types[0] == pyarrow.int64()
+        for given in [(3, 4), (96, 2)]:
+            cursor.execute(sql, given)
+            assert cursor.fetchall() == server.database.execute(sql, given).fetchall()
+    with pytest.raises(Exception, match="2 parameters"):
+        rows(connection, sql, (1,))
+
+
+def test_catalog(connection):
+    rows(connection, 'CREATE OR REPLACE VIEW "Big sales" AS SELECT id FROM sales WHERE amount > 90')
+    assert connection.adbc_get_info()["vendor_name"] == "Swathe"
+    assert connection.adbc_get_table_types() == ["TABLE", "VIEW"]
+    assert connection.adbc_get_table_schema("customers").names == ["customer", "region"]
+    [catalog] = connection.adbc_get_objects().read_all().to_pylist()
+    tables = catalog["catalog_db_schemas"][0]["db_schema_tables"]
+    found = {table["table_name"]: (table["table_type"], len(table["table_columns"])) for table in tables}
+    assert found == {"Big sales": ("VIEW", 1), "customers": ("TABLE", 2), "sales": ("TABLE", 3)}
+
+
+def test_writes_happen_without_a_fetch(server, connection):
+    with connection.cursor() as cursor:
+        cursor.execute(f"COPY ({sales.JOIN}) TO ? PARTITIONED BY (region)", ("results/joined/",))
+    sales.check_written(server.database, server.folder / "results" / "joined")
+    assert rows(connection, "COPY (SELECT 0 AS n, 'a' AS t) TO 'results/log/'")[0][0] == 1
+    with connection.cursor() as cursor:
+        cursor.executemany("INSERT INTO 'results/log/' VALUES (?, ?)", [(1, "b"), (2, None)])
+        assert cursor.rowcount == 2
+    assert rows(connection, "SELECT * FROM 'results/log/' ORDER BY n") == [(0, "a"), (1, "b"), (2, None)]
+
+
+def test_a_model(connection):
+    options = "label = 'big', objective = 'binary:logistic', rounds = ?"
+    rows(
+        connection,
+        f"CREATE MODEL 'results/model' OPTIONS ({options}) AS SELECT amount, amount > 50 AS big FROM sales",
+        (5,),
+    )
+    wrong = "SELECT count(*) FROM predict('results/model', sales) WHERE (prediction > 0.5) <> (amount > 50)"
+    assert rows(connection, wrong) == [(0,)]
+
+
+def test_files_are_confined(server, connection):
+    outside = server.folder / "data-outside"
+    outside.mkdir()
+    (outside / "t.csv").write_text("secret\n1\n")
+    (server.folder / "results" / "link").symlink_to(outside)
+    (server.folder / "results" / "folder").mkdir()
+    (server.folder / "results" / "folder" / "t.csv").symlink_to(outside / "t.csv")
+    places = [
+        "data-outside",
+        outside,
+        f"file://{outside}",
+        "data/../data-outside",
+        "data/new/../../data-outside",
+        "results/link",
+    ]
+    statements = [
+        "SELECT * FROM '{}/t.csv'",
+        "SELECT * FROM read_csv('{}/*.csv')",
+        "SELECT * FROM predict('{}', sales)",
+        "CREATE EXTERNAL TABLE t STORED AS CSV LOCATION '{}'",
+        "COPY sales TO '{}/new/'",
+        "CREATE FEATURES '{}/new' TRANSFORM (categorify(id) AS id) AS SELECT * FROM sales",
+    ]
+    linked = ["SELECT * FROM 'results/folder/'", "SELECT * FROM 'results/*/t.csv'", "SELECT * FROM '*/t.csv'"]
+    for sql in [statement.format(place) for statement in statements for place in places] + linked:
+        with pytest.raises(Exception, match="outside the folders"):
+            rows(connection, sql)
+    assert [path.name for path in outside.iterdir()] == ["t.csv"]
+
+
+def test_results_are_streamed(server, connection):
+    # A cluster stores its last stage first.
+    count = 10**15 if server.overview()["workers"][0]["address"] == "this process" else 10**6
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT value FROM range({count})")
+        assert 0 < cursor.fetch_record_batch().read_next_batch().num_rows < count
+    eventually("it is cancelled", lambda: running(server) == 0)
+
+
+def test_short_queries_pass_long_ones_which_can_be_cancelled(server):
+    def endless(cursor):
+        with pytest.raises(Exception, match="(?i)cancel"):
+            cursor.execute(ENDLESS)
+            cursor.fetchall()
+
+    def short(number):
+        with connect(server.url) as connection:
+            return rows(connection, "SELECT count(*), sum(id) FROM sales WHERE amount = ?", (number,))
+
+    connections = [connect(server.url) for _ in range(3)]
+    cursors = [connection.cursor() for connection in connections]
+    with ThreadPoolExecutor(19) as pool:
+        long = [pool.submit(endless, cursor) for cursor in cursors]
+        try:
+            eventually("they run", lambda: running(server) == 3)
+            found = list(pool.map(short, range(16), timeout=200))
+        finally:
+            for cursor in cursors:
+                cursor.adbc_cancel()
+        for one in long:
+            one.result()
+    assert found == [[(len(ids), sum(ids))] for ids in (range(number, 20_000, 97) for number in range(16))]
+    eventually("they are cancelled", lambda: running(server) == 0)
+    for one in cursors + connections:
+        one.close()
+
+
+def test_another_connection_can_cancel_a_result(server):
+    def field(number, body):
+        length = [len(body)] if len(body) < 128 else [len(body) % 128 + 128, len(body) // 128]
+        return bytes([number * 8 + 2, *length]) + body
+
+    command = field(1, b"type.googleapis.com/arrow.flight.protocol.sql.CommandStatementQuery")
+    # Or pyarrow takes any cancellation for Ctrl-C.
+    pyarrow.enable_signal_handlers(False)
+    client = flight.connect(server.url)
+    info = client.get_flight_info(flight.FlightDescriptor.for_command(command + field(2, field(1, ENDLESS.encode()))))
+    reader = client.do_get(info.endpoints[0].ticket)
+
+    def cancel():
+        eventually("it runs", lambda: running(server) == 1)
+        list(flight.connect(server.url).do_action(("CancelFlightInfo", field(1, info.serialize()))))
+
+    threading.Thread(target=cancel).start()
+    with pytest.raises(flight.FlightCancelledError):
+        reader.read_all()
+
+
+def test_token_and_tls(machine):
+    machine.start("certs", "certs").result()
+    read = {name: (machine.folder / "certs" / f"{name}.pem").read_text() for name in ("ca", "cert", "key")}
+    trust = {DatabaseOptions.TLS_ROOT_CERTS.value: read["ca"]}
+    member = trust | {
+        DatabaseOptions.MTLS_CERT_CHAIN.value: read["cert"],
+        DatabaseOptions.MTLS_PRIVATE_KEY.value: read["key"],
+    }
+
+    def bearer(token):
+        return trust | {DatabaseOptions.AUTHORIZATION_HEADER.value: f"Bearer {token}"}
+
+    def password(token):
+        return trust | {"username": "anyone", "password": token}
+
+    for env, admitted, refused in [
+        ({}, [member], [trust, bearer(TOKEN)]),
+        (
+            {"SWATHE_TOKEN": TOKEN},
+            [bearer(TOKEN), password(TOKEN)],
+            [trust, member, bearer("other"), password("other")],
+        ),
+    ]:
+        url = machine.start("serve", "--port", 0, "--tls", "certs", env=env).says("Flight SQL on ")
+        for options in admitted:
+            with connect(url, **options) as connection:
+                assert rows(connection, "SELECT 1") == [(1,)]
+        for options in refused:
+            with pytest.raises(dbapi.Error), connect(url, **options) as connection:
+                rows(connection, "SELECT 1")
+
+
+def test_the_manuals_example(machine):
+    from processes import ROOT
+
+    example = (ROOT / "docs" / "flight-sql.md").read_text().split("```python\n")[1].split("```")[0]
+    machine.start("gen", "tpch", "--scale", 0.001, "tpch").result()
+    url = machine.start("serve", "--port", 0, "--data", "tpch").says("Flight SQL on ")
+    names = {}
+    exec(example.replace("grpc://127.0.0.1:32010", url), names)
+    assert names["table"].num_rows == 5

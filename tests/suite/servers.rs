@@ -1,0 +1,50 @@
+//! Clusters and servers as other programs meet them. The tests are in `tests/servers`, where they have Python's drivers.
+
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+
+use crate::binary::{Run, built, root};
+
+fn pytest(file: &str, within: &[&str]) {
+    let mut command = Command::new("env");
+    command.args(within).arg(root().join(".tools/tests/bin/python")).args(["-m", "pytest", "-p", "no:cacheprovider"]);
+    command.arg(root().join("tests/servers").join(file)).env("SWATHE", built("swathe"));
+    command.env("XDG_CACHE_HOME", format!("{}/cache", env!("CARGO_TARGET_TMPDIR"))).succeeds();
+}
+
+/// With a network, mounts and a host name of its own. Its processes all end with it.
+fn apart(file: &str) {
+    let is_root = std::fs::metadata("/proc/self").unwrap().uid() == 0;
+    let namespaces = ["unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc", "--map-root-user"];
+    pytest(file, &namespaces[..namespaces.len() - usize::from(is_root)]);
+}
+
+#[test]
+fn faults() {
+    pytest("test_faults.py", &[]);
+}
+
+#[test]
+fn hosts() {
+    apart("test_hosts.py");
+}
+
+#[test]
+fn security() {
+    pytest("test_security.py", &[]);
+}
+
+#[test]
+fn flight_sql() {
+    pytest("test_flight_sql.py", &[]);
+}
+
+#[test]
+fn dashboard() {
+    pytest("test_dashboard.py", &[]);
+}
+
+#[test]
+fn slurm() {
+    apart("test_slurm.py");
+}
