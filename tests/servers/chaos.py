@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import random
 import signal
 import tempfile
@@ -71,7 +72,7 @@ class Chaos:
             process.send(signal.SIGTERM)
             assert process.popen.wait(60) in (0, -signal.SIGKILL), process.err.read_text()
         homes = [Path(f"/proc/{entry.name}/cwd") for entry in Path("/proc").glob("[0-9]*")]
-        assert not [home for home in homes if home.exists() and home.resolve() == self.machine.folder]
+        assert not [home for home in homes if os.path.exists(home) and home.resolve() == self.machine.folder]
 
 
 def run(seeds, rows, swathe=None):

@@ -200,8 +200,6 @@ def test_another_connection_can_cancel_a_result(server):
         return bytes([number * 8 + 2, *length]) + body
 
     command = field(1, b"type.googleapis.com/arrow.flight.protocol.sql.CommandStatementQuery")
-    # Or pyarrow takes any cancellation for Ctrl-C.
-    pyarrow.enable_signal_handlers(False)
     client = flight.connect(server.url)
     info = client.get_flight_info(flight.FlightDescriptor.for_command(command + field(2, field(1, ENDLESS.encode()))))
     reader = client.do_get(info.endpoints[0].ticket)
@@ -212,7 +210,7 @@ def test_another_connection_can_cancel_a_result(server):
 
     threading.Thread(target=cancel).start()
     with pytest.raises(flight.FlightCancelledError):
-        reader.read_all()
+        reader.read_chunk()
 
 
 def test_token_and_tls(machine):

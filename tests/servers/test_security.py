@@ -48,7 +48,10 @@ def test_only_members_run_anything(secured):
     secured.worker()
     secured.worker()
     assert secured.url.startswith("https://")
-    assert secured.client(sales.TOTALS, *sales.FLAGS).result() == sales.as_csv(database, sales.TOTALS)
+    # Shuffles to few partitions and to many have different files.
+    for partitions in (6, 40):
+        client = secured.client(sales.TOTALS, "--data", "data", "--partitions", partitions, "--memory-limit", "200kB")
+        assert client.result() == sales.as_csv(database, sales.TOTALS)
     assert (
         secured.start("--tls", "certs", "--workers", 2, "--format", "csv", "-c", "SELECT 1 AS a").result() == "a\n1\n"
     )

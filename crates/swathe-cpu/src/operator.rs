@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Debug};
 use std::sync::Arc;
-use std::time::Instant;
+use std::task::Poll;
+use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -22,6 +23,8 @@ use swathe_plan::Plan;
 
 use crate::Expr;
 use crate::batches::Coalescer;
+
+const TURN: Duration = Duration::from_millis(2);
 
 pub(crate) trait Operator: Debug + Send + Sync + 'static {
     /// Gives the rows of one partition to `output`.
@@ -60,10 +63,20 @@ impl Task {
     }
 }
 
+/// It also gives up its thread after a [`TURN`]. Tokio's own budget is 128 batches, each of which may take milliseconds,
+/// and a short statement would wait that long at every step.
 fn timed<S: Stream + Unpin>(mut batches: S, time: Time) -> impl Stream<Item = S::Item> + Unpin {
+    let mut running_since = None;
     stream::poll_fn(move |context| {
         let started = Instant::now();
-        let next = batches.poll_next_unpin(context);
+        let next = if started - *running_since.get_or_insert(started) < TURN {
+            batches.poll_next_unpin(context)
+        } else {
+            // Its first poll is always pending, and has the task woken once others have had their turns.
+            let _ = std::pin::pin!(tokio::task::yield_now()).poll(context);
+            Poll::Pending
+        };
+        running_since = running_since.filter(|_| next.is_ready());
         time.add_elapsed(started);
         next
     })
@@ -188,7 +201,7 @@ impl ExecutionPlan for OwnExec {
         let batches = timed(Box::pin(batches), polled).inspect_ok(move |batch| {
             rows.add(batch.num_rows());
             let unrecorded = so_far.value().saturating_sub(waited.value() + computed.value());
-            computed.add_duration(std::time::Duration::from_nanos(unrecorded as u64));
+            computed.add_duration(Duration::from_nanos(unrecorded as u64));
         });
         Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches))))
     }

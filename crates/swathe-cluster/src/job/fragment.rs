@@ -35,7 +35,7 @@ pub(crate) struct Sealed {
     pub gathered: Vec<bool>,
     /// The name of the device that the client asked for.
     #[prost(string, tag = "4")]
-    pub device: String,
+    device: String,
     #[prost(bool, tag = "5")]
     pub strict: bool,
     /// Whether it reads a cached table.

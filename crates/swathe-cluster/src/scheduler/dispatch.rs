@@ -144,7 +144,7 @@ impl Ledger {
         Ready {
             job: waiting.job,
             pending,
-            speeds: self.speeds.of(facts.signature),
+            speeds: facts.signature.map_or_else(|| vec![1.0; self.kinds.len()], |stage| self.speeds.of(stage)),
             memory: facts.memory,
             shared_memory: facts.shared_memory,
             homes,

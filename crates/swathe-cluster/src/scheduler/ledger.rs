@@ -83,7 +83,7 @@ pub(super) struct Ledger {
     /// The workers that take new jobs, for clients.
     pub listed: watch::Sender<Vec<WorkerInfo>>,
     /// By the name of the device.
-    kinds: HashMap<String, usize>,
+    pub kinds: HashMap<String, usize>,
     board: Board,
 }
 
@@ -177,7 +177,8 @@ impl Ledger {
         // A task that shared its threads says nothing of its device's speed.
         if !task.is_extra && !outcome.has_failed {
             job.waits_since = Instant::now();
-            self.speeds.observe(job.stages.get(&task.stage)?.signature, kind, task.work, seconds);
+            let signature = job.stages.get(&task.stage).and_then(|stage| stage.signature);
+            signature.into_iter().for_each(|stage| self.speeds.observe(stage, kind, task.work, seconds));
         }
         job.entry.end_task(key, outcome);
         report.failure.into_iter().for_each(|failure| job.fail(failure));

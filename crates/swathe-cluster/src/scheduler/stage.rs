@@ -10,7 +10,7 @@ use ballista_core::serde::scheduler::PartitionLocation;
 use ballista_scheduler::state::execution_stage::RunningStage;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
-use swathe_plan::{Plan, operators, partitions};
+use swathe_plan::{Device, Plan, operators, partitions};
 
 use crate::job::{FragmentExec, Sealed};
 use crate::shuffle::{self, Share};
@@ -20,8 +20,8 @@ use crate::shuffle::{self, Share};
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) struct StageFacts {
-    /// The same for the same operators, in any job.
-    pub signature: u64,
+    /// The same for the same operators, in any job. `None` if the job uses no GPU, so that devices make no difference.
+    pub signature: Option<u64>,
     /// A stage with one partition of output is one task on one thread, however many Ballista counts below it.
     pub merges: bool,
     /// Whether partitions have been split. Two of them may then read the same rows, and so cannot share a task.
@@ -61,9 +61,11 @@ impl StageFacts {
         let fragments: Vec<_> = operators(&stage.plan).into_iter().filter_map(|plan| plan.downcast_ref()).collect();
         let sealed: Vec<&Arc<Sealed>> = fragments.iter().map(|fragment: &&FragmentExec| &fragment.sealed).collect();
         let mut signature = DefaultHasher::new();
-        sealed.iter().for_each(|sealed| (&sealed.operators, &sealed.device).hash(&mut signature));
+        sealed
+            .iter()
+            .for_each(|sealed| (&sealed.operators, sealed.demand().device == Device::Gpu).hash(&mut signature));
         let mut facts = Self {
-            signature: signature.finish(),
+            signature: sealed.iter().any(|sealed| sealed.demand().device != Device::Cpu).then(|| signature.finish()),
             merges: stage.plan.children().into_iter().all(|top| partitions(top) == 1),
             is_split,
             needs_gpu: sealed.iter().any(|sealed| sealed.strict),

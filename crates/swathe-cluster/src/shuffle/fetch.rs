@@ -100,13 +100,16 @@ impl Source {
     }
 }
 
+#[allow(unsafe_code)]
 fn from_file(path: &Path, location: &PartitionLocation) -> Result<Batches, Cause> {
     if location.is_sort_shuffle {
         return Ok(
             stream_sort_shuffle_partition(path, &get_index_path(path), location.partition_id.partition_id)?.boxed()
         );
     }
-    Ok(stream::iter(StreamReader::try_new(BufReader::new(File::open(path)?), None)?).err_into().boxed())
+    let reader = StreamReader::try_new(BufReader::new(File::open(path)?), None)?;
+    // SAFETY: a worker wrote these bytes from valid batches, in a folder that only its own user can open.
+    Ok(stream::iter(unsafe { reader.with_skip_validation(true) }).err_into().boxed())
 }
 
 async fn from_worker(channel: Channel, location: &PartitionLocation) -> Result<Batches, Cause> {

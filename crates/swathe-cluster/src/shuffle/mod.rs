@@ -1,5 +1,6 @@
-//! Serving and reading the files that Ballista's shuffle writers make.
+//! Writing, serving and reading shuffles, in Ballista's layouts.
 
+pub(crate) mod direct;
 mod fetch;
 mod operator;
 mod service;

@@ -31,7 +31,7 @@ use super::Host;
 use super::jobs::JobLease;
 use crate::job::{ClusterCodec, FragmentExec, decode_fragment};
 use crate::net::protocol::{Failure, Request, TaskReport};
-use crate::shuffle::{Fetcher, ShuffleExec};
+use crate::shuffle::{Fetcher, ShuffleExec, direct};
 
 impl Host {
     /// An error means that the scheduler may not have heard.
@@ -83,7 +83,7 @@ impl Host {
 
     async fn run(
         &self,
-        task: TaskDefinition,
+        mut task: TaskDefinition,
         lease: Arc<JobLease>,
         fetcher: &Fetcher,
     ) -> Result<(Vec<ShuffleWritePartition>, Usage)> {
@@ -95,7 +95,7 @@ impl Host {
         let context = Arc::new(TaskContext::from(&self.engine.state).with_session_config(settings.clone()));
         let writer =
             physical_plan_from_bytes_with_extension_codec(&task.plan, &context, &ClusterCodec::new(&self.engine))?;
-        drop(task.plan);
+        task.plan = Vec::new();
 
         let sealed = Arc::clone(writer.children()[0]);
         let plan = self.open(&sealed, fetcher)?;
@@ -103,16 +103,21 @@ impl Host {
         let placed = self.engine.placement.place(&plan, demand.unwrap_or_default())?;
         let (plan, placed) = self.engine.finish(&plan, placed, settings.options())?;
         let root = Arc::new(TaskExec { plan, lease, failure: Arc::default() });
-        let writer = DefaultExecutionEngine::new().create_query_stage_exec(
-            task.job_id.into(),
-            task.stage_id as usize,
-            task.task_id as usize,
-            task.global_output_partition_ids.iter().map(|&partition| partition as usize).collect(),
-            replace_children_if_necessary(writer, vec![Arc::clone(&root) as Plan])?,
-            &self.scratch.to_string_lossy(),
-            &settings,
-        )?;
-        let written = writer.execute_query_stage(task.task_id as usize, context).await;
+        let written = match direct::few_partitions(&writer) {
+            Some(by) => direct::write(Arc::clone(&root) as Plan, by, &task, &self.scratch, context).await,
+            None => {
+                let writer = DefaultExecutionEngine::new().create_query_stage_exec(
+                    task.job_id.into(),
+                    task.stage_id as usize,
+                    task.task_id as usize,
+                    task.global_output_partition_ids.iter().map(|&partition| partition as usize).collect(),
+                    replace_children_if_necessary(writer, vec![Arc::clone(&root) as Plan])?,
+                    &self.scratch.to_string_lossy(),
+                    &settings,
+                )?;
+                writer.execute_query_stage(task.task_id as usize, context).await
+            }
+        };
         let written = written.map_err(|error| root.failure.lock().take().unwrap_or(error))?;
         Ok((written, Usage::of(&root.plan, placed.as_deref())))
     }

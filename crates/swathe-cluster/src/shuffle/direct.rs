@@ -1,0 +1,96 @@
+//! Writes a shuffle to few partitions as a file for each, batch by batch. Ballista's writer, which makes one file
+//! however many there are, first holds the rows and then copies them several times.
+
+use std::fs::File;
+use std::io::BufWriter;
+use std::path::Path;
+use std::sync::Arc;
+
+use ballista_core::execution_plans::create_shuffle_path;
+use ballista_core::execution_plans::sort_shuffle::SortShuffleWriterExec;
+use ballista_core::extension::SessionConfigExt;
+use ballista_core::serde::protobuf::{ShuffleWritePartition, TaskDefinition};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+use datafusion::common::runtime::JoinSet;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::Partitioning;
+use datafusion::physical_plan::metrics::Time;
+use datafusion::physical_plan::repartition::BatchPartitioner;
+use futures::TryStreamExt;
+use parking_lot::Mutex;
+use swathe_plan::batches::compact_batch;
+use swathe_plan::{Plan, partitions};
+
+/// Each is an open file for each task.
+const MOST_PARTITIONS: usize = 32;
+
+/// How `writer` divides rows, if that is for this module to do.
+pub(crate) fn few_partitions(writer: &Plan) -> Option<Partitioning> {
+    let by = writer.downcast_ref::<SortShuffleWriterExec>()?.shuffle_output_partitioning();
+    (by.partition_count() <= MOST_PARTITIONS).then(|| by.clone())
+}
+
+struct Output {
+    file: StreamWriter<BufWriter<File>>,
+    written: ShuffleWritePartition,
+}
+
+impl Output {
+    fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.written.num_batches += 1;
+        self.written.num_rows += batch.num_rows() as u64;
+        Ok(self.file.write(batch)?)
+    }
+
+    fn finish(&mut self) -> Result<ShuffleWritePartition> {
+        self.file.finish()?;
+        self.file.flush()?;
+        Ok(ShuffleWritePartition { num_bytes: self.file.get_ref().get_ref().metadata()?.len(), ..self.written })
+    }
+}
+
+/// Runs all partitions of `rows` at once.
+pub(crate) async fn write(
+    rows: Plan,
+    by: Partitioning,
+    task: &TaskDefinition,
+    scratch: &Path,
+    context: Arc<TaskContext>,
+) -> Result<Vec<ShuffleWritePartition>> {
+    let compression = context.session_config().ballista_config().shuffle_compression_codec()?;
+    let (options, file_id) = (IpcWriteOptions::default().try_with_compression(compression)?, Some(task.task_id.into()));
+    let create = |partition: usize| {
+        let path = create_shuffle_path(
+            scratch,
+            &task.job_id.clone().into(),
+            task.stage_id as usize,
+            partition,
+            file_id,
+            false,
+        )?;
+        path.parent().map(std::fs::create_dir_all).transpose()?;
+        let file =
+            StreamWriter::try_new_with_options(BufWriter::new(File::create(path)?), &rows.schema(), options.clone())?;
+        let written = ShuffleWritePartition { partition_id: partition as u64, file_id, ..Default::default() };
+        Ok(Mutex::new(Output { file, written }))
+    };
+    let outputs: Arc<[_]> = (0..by.partition_count()).map(create).collect::<Result<_>>()?;
+
+    let mut running = JoinSet::<Result<()>>::new();
+    for partition in 0..partitions(&rows) {
+        let (mut batches, outputs) = (rows.execute(partition, Arc::clone(&context))?, Arc::clone(&outputs));
+        let mut divider = BatchPartitioner::try_new(by.clone(), Time::new(), partition, partitions(&rows))?;
+        running.spawn(async move {
+            while let Some(batch) = batches.try_next().await? {
+                divider.partition(batch, |output, part| outputs[output].lock().add(&compact_batch(&part)?))?;
+            }
+            Ok(())
+        });
+    }
+    while let Some(ended) = running.join_next().await {
+        ended.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))??;
+    }
+    outputs.iter().map(|output| output.lock().finish()).collect()
+}
