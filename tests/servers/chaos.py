@@ -19,9 +19,8 @@ class Chaos:
         self.machine, self.database = machine, sales.create(machine.folder, rows)
         machine.scheduler()
         self.workers, self.thaws, self.copies = [machine.worker() for _ in range(3)], [], 0
-        started = time.monotonic()
         assert machine.client(sales.TOTALS, *sales.FLAGS).result() == sales.as_csv(self.database, sales.TOTALS)
-        self.usual_seconds = time.monotonic() - started
+        self.usual_seconds = machine.latest_job()["seconds"]
 
     def strike(self, dice):
         event = dice.choice(["kill", "kill", "freeze", "freeze briefly", "drain", "add"])
@@ -45,8 +44,9 @@ class Chaos:
         copy = f"COPY ({sales.JOIN}) TO 'out/' PARTITIONED BY (region) OPTIONS ('mode' '{work}')"
         client = self.machine.client(sales.TOTALS if work == "join" else copy, *sales.FLAGS, "--metrics", "metrics")
         events = []
+        eventually("it runs", lambda: client.popen.poll() is not None or self.machine.latest_job()["state"] == "running")
         for _ in range(dice.randint(1, 3)):
-            time.sleep(dice.uniform(0.1, 0.7) * self.usual_seconds)
+            time.sleep(dice.uniform(0, 0.6) * self.usual_seconds)
             events.append(self.strike(dice))
         output = client.result()
 

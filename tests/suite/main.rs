@@ -16,6 +16,7 @@ mod gpu;
 mod gpu_faults;
 mod gpu_random;
 mod gpu_tpch;
+mod habits;
 mod join_order;
 mod joins_random;
 mod limits;

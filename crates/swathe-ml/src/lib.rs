@@ -9,7 +9,7 @@ mod model;
 mod xgboost;
 
 pub use description::Stored;
-pub use features::{Fit, create_features};
+pub use features::{Fit, create_features, quantiles};
 pub use hashes::{Split, split};
 pub use host::{Host, Site};
 pub use model::{Launcher, ModelOptions, Training, create_model, serve_if_rank};

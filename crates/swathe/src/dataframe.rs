@@ -56,6 +56,11 @@ impl DataFrame {
         Ok(self.inner.schema().qualified_field_with_unqualified_name(name)?.into())
     }
 
+    /// The columns with exactly these names.
+    pub(crate) fn named(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<Expr>> {
+        names.into_iter().map(|name| self.column(name.as_ref()).map(Expr::from)).collect()
+    }
+
     fn spelt(&self, exprs: impl IntoIterator<Item = Expr>) -> Result<Vec<Expr>> {
         exprs.into_iter().map(|expr| spell(expr, self.inner.schema())).collect()
     }

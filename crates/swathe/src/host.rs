@@ -1,4 +1,4 @@
-//! Runs the queries and ranks of a statement that fits features or trains a model.
+//! Runs the queries and ranks of a statement that fits features, trains a model or finds quantiles.
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
@@ -26,6 +26,11 @@ impl Runner {
         let count = swathe_ml::create_features(&Statement { runner: self, tracker }, fit).await?;
         tracker.report(0, format!("created {} at '{target}'", counted(count as u64, "feature")));
         Ok(())
+    }
+
+    /// Of the doubles in the column `v`.
+    pub async fn quantiles(&self, rows: LogicalPlan, shares: &[f64], tracker: &Tracker) -> Result<Vec<f64>> {
+        swathe_ml::quantiles(&Statement { runner: self, tracker }, rows, shares).await
     }
 
     pub async fn create_model(&self, training: Training, tracker: &Tracker) -> Result<()> {

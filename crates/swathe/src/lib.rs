@@ -20,6 +20,7 @@
 mod builder;
 mod caching;
 mod checkpoint;
+mod cleaning;
 mod dataframe;
 mod engine;
 mod error;
@@ -35,9 +36,11 @@ mod limits;
 mod metrics;
 mod planned;
 mod read;
+mod reshaping;
 mod runner;
 mod session;
 mod sql;
+mod summaries;
 mod watching;
 mod write;
 

@@ -16,9 +16,10 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use prost::Message;
-use swathe_plan::{Engine, StageMetrics, describe, hide_secrets, unseen_file};
+use swathe_plan::{Engine, StageMetrics, describe, unseen_file};
 
 use super::{Client, JobLog, RETRY_INTERVAL};
+use crate::dashboard::as_shown;
 use crate::job::Part;
 use crate::net::protocol::{Failure, Replies, Reply, Request, Submission};
 use crate::shuffle::Fetcher;
@@ -28,8 +29,6 @@ const MOST_ATTEMPTS: usize = 10;
 const WAIT_FOR_SCHEDULER: Duration = Duration::from_secs(15);
 /// Of a result, this much is fetched before any is given out. Until then the job can still start again.
 const MOST_HELD_BYTES: usize = 256 << 20;
-/// Of a statement, for the dashboard.
-const MOST_CHARACTERS: usize = 20_000;
 
 enum Setback {
     Job(Failure),
@@ -46,7 +45,7 @@ impl Client {
         engine: &Engine,
         log: &Mutex<JobLog>,
     ) -> Result<SendableRecordBatchStream> {
-        let statement = hide_secrets(&log.lock().statement).chars().take(MOST_CHARACTERS).collect();
+        let statement = as_shown(&log.lock().statement);
         let mut submission = Submission { statement, attempt: 1, suspects: Vec::new() };
         let progress = |done: f64| log.lock().progress = (position as f64 + done) / parts as f64;
         let (stages, batches) = loop {

@@ -22,7 +22,7 @@ use tonic::transport::Server;
 pub use board::Board;
 pub use local::LocalJob;
 pub use record::Ending;
-pub(crate) use record::{Entry, StageRecord, TaskOutcome};
+pub(crate) use record::{Entry, StageRecord, TaskOutcome, as_shown};
 
 use crate::net::{Callers, Listener, Tls, Token};
 

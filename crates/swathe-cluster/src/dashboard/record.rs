@@ -13,6 +13,12 @@ use crate::net::protocol::WorkerInfo;
 /// Later ones count in their stages' figures, and are not drawn.
 const MOST_TASKS: usize = 5_000;
 const SUMMARY_CHARACTERS: usize = 200;
+const MOST_CHARACTERS: usize = 20_000;
+
+/// Client and scheduler each do this, since each knows other secrets.
+pub(crate) fn as_shown(statement: &str) -> String {
+    hide_secrets(statement).chars().take(MOST_CHARACTERS).collect()
+}
 
 /// How a job ended.
 #[derive(Debug)]
@@ -87,7 +93,7 @@ pub(super) struct JobRecord {
 
 impl JobRecord {
     pub fn new(statement: &str, attempt: usize) -> Self {
-        let (statement, began) = (hide_secrets(statement), (Instant::now(), SystemTime::now()));
+        let (statement, began) = (as_shown(statement), (Instant::now(), SystemTime::now()));
         let (stages, running, tasks) = Default::default();
         Self { statement, attempt, began, ended: None, share_done: 0.0, stages, running, tasks }
     }

@@ -18,6 +18,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) use apply::Applied;
 pub(crate) use fit::{Fitter, Role};
 
+pub use quantiles::quantiles;
+
 use crate::{Host, description};
 
 /// Starts the name of every step.

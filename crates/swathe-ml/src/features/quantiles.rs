@@ -15,7 +15,7 @@ use crate::host::{doubles, query};
 const BITS: [u32; 4] = [23, 37, 51, 64];
 
 /// Of the column `v` of `rows`, interpolated as by NumPy. There are none if it has no values.
-pub(super) async fn quantiles(host: &dyn Host, rows: LogicalPlan, shares: &[f64]) -> Result<Vec<f64>> {
+pub async fn quantiles(host: &dyn Host, rows: LogicalPlan, shares: &[f64]) -> Result<Vec<f64>> {
     // For each wanted rank, its value, or else its bin and its rank within that.
     let (mut found, mut open) = (BTreeMap::<i64, f64>::new(), BTreeMap::<i64, (i64, i64)>::new());
     let (mut total, mut before) = (0, None);
