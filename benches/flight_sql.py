@@ -1,4 +1,4 @@
-"""Keeps many Flight SQL clients busy on one `swathe serve`, checks each answer against DuckDB's, and follows its memory.
+"""Keeps many Flight SQL clients busy on one server, checks each answer against DuckDB's, and follows its memory.
 
 Then it times a short query alone, and behind queries that would fill every thread for hours.
 """

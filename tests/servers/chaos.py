@@ -44,7 +44,9 @@ class Chaos:
         copy = f"COPY ({sales.JOIN}) TO 'out/' PARTITIONED BY (region) OPTIONS ('mode' '{work}')"
         client = self.machine.client(sales.TOTALS if work == "join" else copy, *sales.FLAGS, "--metrics", "metrics")
         events = []
-        eventually("it runs", lambda: client.popen.poll() is not None or self.machine.latest_job()["state"] == "running")
+        eventually(
+            "it runs", lambda: client.popen.poll() is not None or self.machine.latest_job()["state"] == "running"
+        )
         for _ in range(dice.randint(1, 3)):
             time.sleep(dice.uniform(0, 0.6) * self.usual_seconds)
             events.append(self.strike(dice))

@@ -13,7 +13,8 @@ MARKUP = "<img src=x onerror=\"document.title = 'ran'\"><script>document.title =
 
 
 def browse(url, profile, *flags):
-    quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    quiet += " --disable-component-update --disable-sync"
     command = [shutil.which("chromium") or "chromium", "--headless", *quiet.split(), f"--user-data-dir={profile}"]
     command += [
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",

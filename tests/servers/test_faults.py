@@ -110,7 +110,7 @@ def test_a_frequent_key_is_split_across_tasks(machine):
         (f"{totals} FROM {hot} RIGHT JOIN {pairs} USING (customer)", False),
         (f"{totals} FROM {hot} FULL JOIN {pairs} USING (customer)", False),
         (
-            f"SELECT max(n) AS n FROM (SELECT count(*) AS n FROM {hot} JOIN {pairs} USING (customer) GROUP BY customer) t",
+            f"SELECT count(*) AS n FROM {hot} JOIN {pairs} USING (customer) GROUP BY customer ORDER BY 1 DESC LIMIT 1",
             False,
         ),
     ]:

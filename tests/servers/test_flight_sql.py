@@ -10,7 +10,7 @@ import pyarrow.flight as flight
 import pytest
 import sales
 from adbc_driver_flightsql import DatabaseOptions, dbapi
-from processes import Machine, eventually
+from processes import ROOT, Machine, eventually
 
 TOKEN = "a-token-of-the-test"
 ENDLESS = "SELECT count(*) FROM (SELECT DISTINCT value % 1000 AS k FROM range(1000000000000000)) t"
@@ -37,6 +37,7 @@ def server(request, tmp_path_factory):
         yield machine
         process.popen.terminate()
         assert process.result() == ""
+        eventually("its temporary files are gone", lambda: not list(process.scratch.iterdir()))
 
 
 @pytest.fixture
@@ -246,8 +247,6 @@ def test_token_and_tls(machine):
 
 
 def test_the_manuals_example(machine):
-    from processes import ROOT
-
     example = (ROOT / "docs" / "flight-sql.md").read_text().split("```python\n")[1].split("```")[0]
     machine.start("gen", "tpch", "--scale", 0.001, "tpch").result()
     url = machine.start("serve", "--port", 0, "--data", "tpch").says("Flight SQL on ")

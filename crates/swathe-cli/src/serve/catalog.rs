@@ -109,7 +109,26 @@ fn about() -> SqlInfoDataBuilder {
     about.append(SqlInfo::FlightSqlServerSubstrait, false);
     about.append(SqlInfo::FlightSqlServerTransaction, SqlSupportedTransaction::None as i32);
     about.append(SqlInfo::FlightSqlServerCancel, true);
-    about.append(SqlInfo::SqlTransactionsSupported, false);
+    // JDBC's metadata calls read these, and have no defaults.
+    for lacks in [SqlInfo::SqlTransactionsSupported, SqlInfo::SqlSavepointsSupported, SqlInfo::SqlStoredProceduresSupported] {
+        about.append(lacks, false);
+    }
+    for has in [SqlInfo::SqlCatalogAtStart, SqlInfo::SqlSupportsColumnAliasing, SqlInfo::SqlNullPlusNullIsNull] {
+        about.append(has, true);
+    }
+    for unlisted in [
+        SqlInfo::SqlKeywords,
+        SqlInfo::SqlNumericFunctions,
+        SqlInfo::SqlStringFunctions,
+        SqlInfo::SqlSystemFunctions,
+        SqlInfo::SqlDatetimeFunctions,
+    ] {
+        about.append(unlisted, &[""; 0][..]);
+    }
+    about.append(SqlInfo::SqlCatalogTerm, "catalog");
+    about.append(SqlInfo::SqlSchemaTerm, "schema");
+    about.append(SqlInfo::SqlProcedureTerm, "procedure");
+    about.append(SqlInfo::SqlExtraNameCharacters, "");
     about.append(SqlInfo::SqlIdentifierQuoteChar, "\"");
     about.append(SqlInfo::SqlSearchStringEscape, "\\");
     about
