@@ -218,6 +218,17 @@ async fn aggregations() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn aggregations_by_many_keys_of_few_values() {
+    const KEYS: &[&str] =
+        &["few", "flag", "word", "huge", "bytes", "id % 11", "run / 40", "half > 9", "length(line) / 9"];
+    let make = |bench: &mut Bench| {
+        let keys = bench.pick(subsequence(KEYS, 3..7)).join(", ");
+        format!("SELECT {keys}, count(*), min(line), sum(price) FROM {} t GROUP BY {keys}", bench.table())
+    };
+    Bench::new().await.compare(24, make).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn windows() {
     const FUNCTIONS: &[&str] = &[
         "rank()",

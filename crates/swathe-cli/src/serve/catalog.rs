@@ -110,7 +110,9 @@ fn about() -> SqlInfoDataBuilder {
     about.append(SqlInfo::FlightSqlServerTransaction, SqlSupportedTransaction::None as i32);
     about.append(SqlInfo::FlightSqlServerCancel, true);
     // JDBC's metadata calls read these, and have no defaults.
-    for lacks in [SqlInfo::SqlTransactionsSupported, SqlInfo::SqlSavepointsSupported, SqlInfo::SqlStoredProceduresSupported] {
+    for lacks in
+        [SqlInfo::SqlTransactionsSupported, SqlInfo::SqlSavepointsSupported, SqlInfo::SqlStoredProceduresSupported]
+    {
         about.append(lacks, false);
     }
     for has in [SqlInfo::SqlCatalogAtStart, SqlInfo::SqlSupportsColumnAliasing, SqlInfo::SqlNullPlusNullIsNull] {

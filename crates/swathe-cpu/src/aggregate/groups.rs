@@ -10,6 +10,7 @@ use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
+use super::coded::Coded;
 use super::dense::Dense;
 use super::repeats::Repeats;
 use crate::keys::is_integer;
@@ -21,6 +22,8 @@ pub(super) struct Groups {
     schema: SchemaRef,
     /// While it serves, `hashed` is empty.
     dense: Option<Dense>,
+    /// Likewise, but it serves from the first batch to the last, or never.
+    coded: Option<Coded>,
     hashed: Box<dyn GroupValues>,
     unsearched: usize,
 }
@@ -30,7 +33,7 @@ impl Groups {
     pub fn new(schema: &SchemaRef) -> Result<Self> {
         let dense = matches!(&schema.fields()[..], [key] if is_integer(key.data_type())).then(Dense::default);
         let hashed = new_group_values(Arc::clone(schema), &GroupOrdering::None)?;
-        Ok(Self { schema: Arc::clone(schema), dense, hashed, unsearched: 0 })
+        Ok(Self { schema: Arc::clone(schema), dense, coded: None, hashed, unsearched: 0 })
     }
 
     pub fn number(&mut self, keys: &[ArrayRef], groups: &mut Vec<usize>) -> Result<()> {
@@ -45,14 +48,24 @@ impl Groups {
             self.unsearched -= 1;
         } else if let Some(Repeats { firsts, like }) = Repeats::find(keys) {
             let mut of_firsts = Vec::new();
-            self.hashed.intern(&take_arrays(keys, &UInt32Array::from(firsts), None)?, &mut of_firsts)?;
+            self.intern(&take_arrays(keys, &UInt32Array::from(firsts), None)?, &mut of_firsts)?;
             groups.clear();
             groups.extend(like.iter().map(|&like| of_firsts[like as usize]));
             return Ok(());
         } else {
             self.unsearched = UNSEARCHED_BATCHES;
         }
-        self.hashed.intern(keys, groups)
+        self.intern(keys, groups)
+    }
+
+    fn intern(&mut self, keys: &[ArrayRef], groups: &mut Vec<usize>) -> Result<()> {
+        if self.coded.is_none() && self.hashed.is_empty() && !keys[0].is_empty() {
+            self.coded = Coded::for_keys(&self.schema, keys)?;
+        }
+        match &mut self.coded {
+            Some(coded) => coded.number(keys, groups),
+            None => self.hashed.intern(keys, groups),
+        }
     }
 
     pub fn is_dense(&self) -> bool {
@@ -60,17 +73,18 @@ impl Groups {
     }
 
     pub fn len(&self) -> usize {
-        self.dense.as_ref().map_or(self.hashed.len(), Dense::len)
+        self.dense.as_ref().map(Dense::len).or(self.coded.as_ref().map(Coded::len)).unwrap_or(self.hashed.len())
     }
 
     pub fn bytes(&self) -> usize {
-        self.dense.as_ref().map_or(self.hashed.size(), Dense::bytes)
+        self.dense.as_ref().map(Dense::bytes).or(self.coded.as_ref().map(Coded::bytes)).unwrap_or(self.hashed.size())
     }
 
     pub fn into_keys(mut self) -> Result<Vec<ArrayRef>> {
-        match self.dense {
-            Some(dense) => Ok(vec![dense.into_keys(self.schema.field(0).data_type())?]),
-            None => self.hashed.emit(EmitTo::All),
+        match (self.dense, self.coded) {
+            (Some(dense), _) => Ok(vec![dense.into_keys(self.schema.field(0).data_type())?]),
+            (_, Some(coded)) => coded.into_keys(),
+            _ => self.hashed.emit(EmitTo::All),
         }
     }
 }

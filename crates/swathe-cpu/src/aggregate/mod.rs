@@ -1,5 +1,6 @@
 //! Aggregation by keys that come in no known order, with DataFusion's accumulators.
 
+mod coded;
 mod dense;
 mod groups;
 mod repeats;
