@@ -5,6 +5,7 @@ mod client;
 mod dashboard;
 mod job;
 mod net;
+mod peers;
 pub mod placement;
 mod private;
 mod ranks;

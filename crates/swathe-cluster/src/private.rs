@@ -3,7 +3,7 @@
 //! A child worker lives as long as its standard input is open. The parent holds the only other end, so the child
 //! cleans up and exits however the parent ends. One that dies before that is replaced.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -119,6 +119,8 @@ impl Drop for PrivateCluster {
 #[derive(Debug)]
 struct ChildWorker {
     process: Child,
+    /// What follows [`STARTED`].
+    started: mpsc::Receiver<String>,
     /// For a child that was killed before it could remove the folder.
     _scratch: Scratch,
 }
@@ -133,8 +135,20 @@ impl ChildWorker {
         // Ctrl-C goes to the terminal's whole process group, and is meant for the statement alone.
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
-        let process = command.spawn().map_err(|error| exec_datafusion_err!("cannot start a worker: {error}"))?;
-        Ok(Self { process, _scratch: Scratch(options.scratch()) })
+        let mut process = command.spawn().map_err(|error| exec_datafusion_err!("cannot start a worker: {error}"))?;
+        let ((ready, started), output) = (mpsc::channel(), process.stdout.take());
+        // What a user's functions print goes where the parent's own output does.
+        std::thread::Builder::new().spawn(move || {
+            let Some(mut output) = output.map(BufReader::new) else { return };
+            let mut lines = output.by_ref().lines().map_while(Result::ok);
+            let problem = lines.find_map(|line| line.strip_prefix(STARTED).map(str::to_string));
+            problem.into_iter().for_each(|problem| _ = ready.send(problem));
+            drop(ready);
+            for line in output.split(b'\n').map_while(Result::ok) {
+                let _ = std::io::stdout().write_all(&[&line[..], b"\n"].concat());
+            }
+        })?;
+        Ok(Self { process, started, _scratch: Scratch(options.scratch()) })
     }
 
     fn replace_if_dead(&mut self, options: impl Fn() -> WorkerOptions) {
@@ -146,8 +160,7 @@ impl ChildWorker {
     }
 
     fn wait_until_ready(&mut self) -> Result<()> {
-        let lines = self.process.stdout.as_mut().map(|output| BufReader::new(output).lines().map_while(Result::ok));
-        match lines.into_iter().flatten().find_map(|line| line.strip_prefix(STARTED).map(str::to_string)) {
+        match self.started.recv().ok() {
             Some(problem) if problem.is_empty() => Ok(()),
             Some(problem) => Err(DataFusionError::Execution(problem)),
             None => Err(exec_datafusion_err!("a worker exited as it started")),

@@ -1,15 +1,13 @@
 //! Ranks on workers. Each is one call to its worker's own control service, and lasts as long as the call does.
 
-use std::sync::Arc;
-
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::Result;
-use futures::{FutureExt, StreamExt, stream};
-use swathe_plan::{Messages, Ranks, describe};
-use tokio::sync::watch;
+use futures::{StreamExt, stream};
+use swathe_plan::{Messages, describe};
+use tokio::sync::mpsc;
 
 use crate::Client;
-use crate::net::protocol::{ControlService, Failure, Link, Reply, Request};
+use crate::net::protocol::{Envelope, Failure, Link, Reply, Request};
 
 impl Client {
     /// Starts a rank on the worker at `address`. An error means that the worker is lost.
@@ -28,26 +26,13 @@ impl Client {
     }
 }
 
-pub(crate) fn service(ranks: Arc<dyn Ranks>, duties: watch::Sender<()>) -> ControlService {
-    ControlService(Arc::new(move |request, _, replies| {
-        let Request::Rank(orders) = request else { return async {}.boxed() };
-        let mut messages = ranks.start(orders);
-        let duty = duties.subscribe();
-        async move {
-            let _keeps_the_worker_from_draining = duty;
-            let relay = async {
-                while let Some(message) = messages.next().await {
-                    let _ = replies
-                        .send(
-                            message
-                                .map_or_else(|error| Reply::Failed(Failure::Final(describe(&error))), Reply::Said)
-                                .into(),
-                        )
-                        .await;
-                }
-            };
-            tokio::select! { () = replies.closed() => {}, () = relay => {} }
+/// Runs a rank until it ends or `replies` is closed.
+pub(crate) async fn relay(mut messages: Messages, replies: mpsc::Sender<Envelope>) {
+    let relay = async {
+        while let Some(message) = messages.next().await {
+            let reply = message.map_or_else(|error| Reply::Failed(Failure::Final(describe(&error))), Reply::Said);
+            let _ = replies.send(reply.into()).await;
         }
-        .boxed()
-    }))
+    };
+    tokio::select! { () = replies.closed() => {}, () = relay => {} }
 }

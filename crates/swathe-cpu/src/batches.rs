@@ -1,11 +1,11 @@
-//! Evaluating, measuring and merging batches.
+//! Evaluating and merging batches.
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
-pub(crate) use swathe_plan::batches::{batch_of, compact, compact_batch};
+pub(crate) use swathe_plan::batches::{batch_of, bytes_of, compact, compact_batch};
 
 use crate::Expr;
 
@@ -20,18 +20,6 @@ pub(crate) fn passing(predicate: &Expr, batch: &RecordBatch) -> Result<BooleanBu
         Some(passes) => passes.nulls().map_or(passes.values().clone(), |known| passes.values() & known.inner()),
         None => BooleanBuffer::new_unset(passes.len()),
     })
-}
-
-/// The bytes of a compact batch's own rows, even if it is a slice of a larger one.
-pub(crate) fn bytes_of(batch: &RecordBatch) -> usize {
-    let own = |column: &ArrayRef| column.to_data().get_slice_memory_size();
-    let text = |column: &ArrayRef| {
-        let text = column.as_string_view_opt().map(GenericByteViewArray::data_buffers);
-        let buffers = text.or(column.as_binary_view_opt().map(GenericByteViewArray::data_buffers));
-        buffers.unwrap_or_default().iter().map(|buffer| buffer.len()).sum::<usize>()
-    };
-    let bytes = |column| own(column).map_or_else(|_| column.get_array_memory_size(), |own| own + text(column));
-    batch.columns().iter().map(bytes).sum()
 }
 
 /// Puts small batches together.

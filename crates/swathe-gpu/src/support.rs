@@ -46,6 +46,7 @@ const OPERATORS: &[(&[&str], Support)] = &[
         &["DataSourceExec", "CachedExec", "LazyMemoryExec", "StreamingTableExec", "PlaceholderRowExec", "EmptyExec"],
         Host,
     ),
+    (&["PartitionsExec", "HoldExec"], Host),
     (&["ShuffleReaderExec", "ScalarSubqueryExec", "WriteExec", "DataSinkExec", "DmlResultExec"], Host),
     (&["WindowAggExec", "BoundedWindowAggExec"], Cpu("windows have no GPU kernel")),
     (&["RecursiveQueryExec"], Cpu("a recursive query has no GPU kernel")),

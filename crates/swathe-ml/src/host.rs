@@ -15,12 +15,12 @@ use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use swathe_plan::Messages;
+use swathe_plan::gang::Sites;
 use swathe_table::{FileTable, Format, Source, WriteOptions, Written};
 
 /// Runs queries and ranks, in this process or on a cluster.
 #[async_trait]
-pub trait Host: Send + Sync {
+pub trait Host: Sites {
     /// The session's functions and settings.
     fn state(&self) -> SessionState;
 
@@ -30,26 +30,11 @@ pub trait Host: Send + Sync {
     /// Writes them as a table.
     async fn write(&self, plan: LogicalPlan, target: &str, options: WriteOptions) -> Result<Written>;
 
-    /// The processes that can each hold a rank.
-    async fn sites(&self) -> Result<Vec<Site>>;
-
-    /// Starts a rank at one of them.
-    async fn start_rank(&self, site: &Site, orders: String) -> Result<Messages>;
-
     /// Says how far the statement is, from 0 to 1, and what it is doing.
     fn progress(&self, share: f64, status: String);
 
     /// Says that work which was asked of a GPU is on the CPU. It is an error where that is forbidden.
     fn fall_back(&self, reason: String) -> Result<()>;
-}
-
-/// A worker, or else the client itself.
-#[derive(Clone, Debug)]
-pub struct Site {
-    /// A worker's `host:port`.
-    pub address: Option<String>,
-    /// Whether it has a GPU that the session may use.
-    pub has_gpu: bool,
 }
 
 pub(crate) fn quoted(name: &str) -> String {

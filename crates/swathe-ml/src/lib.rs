@@ -11,7 +11,7 @@ mod xgboost;
 pub use description::Stored;
 pub use features::{Fit, create_features, quantiles};
 pub use hashes::{Split, split};
-pub use host::{Host, Site};
+pub use host::Host;
 pub use model::{Launcher, ModelOptions, Training, create_model, serve_if_rank};
 pub use xgboost::found as find_xgboost;
 

@@ -1,9 +1,10 @@
-//! Making batches that hold only their own rows.
+//! Making batches that hold only their own rows, and measuring and writing those.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, GenericByteViewArray, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{ByteViewType, SchemaRef};
+use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::error::Result;
 
 /// It may have no columns.
@@ -25,4 +26,23 @@ pub fn compact(column: ArrayRef) -> ArrayRef {
 /// A few string views can point into a great deal of text, all of which would be kept, spilled or shuffled with them.
 pub fn compact_batch(batch: &RecordBatch) -> Result<RecordBatch> {
     batch_of(batch.schema_ref(), batch.columns().iter().cloned().map(compact).collect(), batch.num_rows())
+}
+
+/// The bytes of a compact batch's own rows, even if it is a slice of a larger one.
+pub fn bytes_of(batch: &RecordBatch) -> usize {
+    let own = |column: &ArrayRef| column.to_data().get_slice_memory_size();
+    let text = |column: &ArrayRef| {
+        let text = column.as_string_view_opt().map(GenericByteViewArray::data_buffers);
+        let buffers = text.or(column.as_binary_view_opt().map(GenericByteViewArray::data_buffers));
+        buffers.unwrap_or_default().iter().map(|buffer| buffer.len()).sum::<usize>()
+    };
+    let bytes = |column| own(column).map_or_else(|_| column.get_array_memory_size(), |own| own + text(column));
+    batch.columns().iter().map(bytes).sum()
+}
+
+/// Appends `batch` as a whole stream.
+pub fn write_ipc(batch: &RecordBatch, bytes: &mut Vec<u8>) -> Result<()> {
+    let mut writer = StreamWriter::try_new(bytes, batch.schema_ref())?;
+    writer.write(batch)?;
+    Ok(writer.finish()?)
 }

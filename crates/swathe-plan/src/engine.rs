@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cache::{Cache, Piece};
 use crate::reuse::reuse_subqueries;
-use crate::{Detail, Plan, Ranks, Usage};
+use crate::{Detail, Peer, Plan, Ranks, Usage};
 
 /// Where operators run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,7 +135,9 @@ pub struct Engine {
     pub specialise: fn(&Plan, &ConfigOptions) -> Result<Specialised>,
     /// Its share of the cached tables.
     pub cache: Arc<Cache>,
-    /// Starts its part in training.
+    /// The partitions that it holds.
+    pub peer: Arc<dyn Peer>,
+    /// Starts its part in training, or in a program for all ranks.
     pub ranks: Arc<dyn Ranks>,
 }
 

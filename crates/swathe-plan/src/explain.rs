@@ -1,7 +1,6 @@
 use datafusion::physical_plan::displayable;
 
-use crate::cache::CachedExec;
-use crate::{Placed, Plan};
+use crate::{Placed, Plan, reads_held_rows};
 
 /// How much EXPLAIN says about each operator.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,7 +35,7 @@ pub fn render_plan(
     for line in displayable(plan.as_ref()).one_line().to_string().lines() {
         lines.push(format!("{}{line}{}", "  ".repeat(depth), std::mem::take(&mut suffix)));
     }
-    for child in plan.children().into_iter().filter(|_| !plan.is::<CachedExec>()) {
+    for child in plan.children().into_iter().filter(|_| !reads_held_rows(plan)) {
         render_plan(child, depth + 1, placed, detail, lines, instead);
     }
 }

@@ -7,10 +7,22 @@ use datafusion::physical_expr::{Partitioning, PhysicalExpr};
 
 use crate::Plan;
 
+/// How the rows of partitions that a user has laid out follow from these columns.
+#[derive(Clone, Debug)]
+pub enum Keyed {
+    /// They are in so many buckets, as those of a table would be.
+    Buckets(Vec<usize>, u32),
+    /// They are in ranges. Two scans with the same number have the same ranges in the same partitions.
+    Ranges(Vec<usize>, u64),
+}
+
 /// What the planner may ask about how a scan's table is stored. Each gives `None` for any other operator.
 pub trait Layouts: Debug + Send + Sync {
     /// The names of the columns by which the table is bucketed, and the number of buckets.
     fn buckets(&self, scan: &Plan) -> Option<(Vec<String>, u32)>;
+
+    /// The same for partitions that a user has laid out.
+    fn keyed(&self, scan: &Plan) -> Option<Keyed>;
 
     /// The scan as if the table had `buckets` buckets, which divides its own number, with bucket `b` in partition
     /// `b % partitions`.

@@ -7,12 +7,14 @@ mod engine;
 mod explain;
 mod false_constants;
 pub mod floats;
+pub mod gang;
 mod in_subqueries;
 mod inspect;
 mod joins;
 mod layouts;
 mod memory;
 mod message;
+mod peers;
 pub mod python;
 mod ranks;
 mod repeated_projections;
@@ -21,6 +23,7 @@ mod reuse;
 mod scan_projection;
 mod secrets;
 mod shuffles;
+pub mod spill;
 pub mod stages;
 mod stored_order;
 mod usage;
@@ -31,10 +34,12 @@ pub use false_constants::{ForgetConstantsCodec, ForgetFalseConstants};
 pub use in_subqueries::ThreeValuedIn;
 pub use inspect::{columns_of, has_filter, kept_column};
 pub use joins::{OrderJoins, RunsOn, Sampler};
-pub use layouts::Layouts;
+pub use layouts::{Keyed, Layouts};
 pub use message::{
-    describe, describe_panic, lost_a_file, name_failed_file, name_file, names_a_disk, spill_failure, unseen_file,
+    describe, describe_panic, lost_a_file, lost_its_input, lost_partitions, name_failed_file, name_file, names_a_disk,
+    panic_message, spill_failure, unseen_file,
 };
+pub use peers::{Network, Peer};
 pub use ranks::{Messages, Ranks};
 pub use repeated_projections::KeepRepeatedProjections;
 pub use resources::{Resources, STACK_BYTES, ThreadPool, available_cores, machine_memory, memory_limit};
@@ -60,4 +65,9 @@ pub fn operators(plan: &Plan) -> Vec<&Plan> {
         waiting.extend(operator.children().into_iter().rev());
     }
     found
+}
+
+/// Whether `plan` reads rows that a process holds. Its child, if it has one, only says which.
+pub fn reads_held_rows(plan: &Plan) -> bool {
+    ["CachedExec", "PartitionsExec"].contains(&plan.name())
 }

@@ -45,6 +45,18 @@ pub fn lost_a_file(error: &DataFusionError) -> bool {
     describe(error).contains(LOST)
 }
 
+const GONE: &str = "partitions that a worker held are gone";
+
+/// The error for rows that were held for a statement, and are no longer there.
+pub fn lost_partitions(cause: &str) -> DataFusionError {
+    DataFusionError::Execution(format!("{GONE}, since {cause}; run it again"))
+}
+
+/// Whether a statement that has failed may succeed if it is planned again.
+pub fn lost_its_input(error: &DataFusionError) -> bool {
+    lost_a_file(error) || describe(error).contains(GONE)
+}
+
 /// Whether it matters on which machine the error of this message arose.
 pub fn names_a_disk(message: &str) -> bool {
     ["cannot read", "cannot write", "cannot spill", "out of memory"].iter().any(|words| message.contains(words))
@@ -125,9 +137,14 @@ pub fn spill_failure(folder: &Path, cause: &dyn Display) -> DataFusionError {
     DataFusionError::Execution(format!("cannot spill to '{}': {cause}; {advice}", folder.display()))
 }
 
-/// The error for a panic that was caught.
-pub fn describe_panic(payload: &(dyn Any + Send)) -> DataFusionError {
+/// What a panic that was caught says.
+pub fn panic_message(payload: &(dyn Any + Send)) -> &str {
     let cause =
         payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref::<&str>().copied());
-    DataFusionError::Internal(cause.unwrap_or("a thread panicked").to_string())
+    cause.unwrap_or("a thread panicked")
+}
+
+/// The error for such a panic.
+pub fn describe_panic(payload: &(dyn Any + Send)) -> DataFusionError {
+    DataFusionError::Internal(panic_message(payload).to_string())
 }

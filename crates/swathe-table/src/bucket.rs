@@ -26,7 +26,7 @@ pub(crate) fn can_bucket_by(data_type: &DataType) -> bool {
 }
 
 /// Each row's bucket.
-pub(crate) fn buckets_of(keys: &[ArrayRef], buckets: u32) -> Result<Vec<u32>> {
+pub fn buckets_of(keys: &[ArrayRef], buckets: u32) -> Result<Vec<u32>> {
     Ok(hashes_of(keys)?.into_iter().map(|hash| (hash & i32::MAX as u32) % buckets).collect())
 }
 

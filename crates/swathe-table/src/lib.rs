@@ -18,7 +18,7 @@ mod table;
 mod write;
 
 pub use arranged::ArrangedScan;
-pub use bucket::{by_bucket, can_hash, hashes_of, route_function};
+pub use bucket::{buckets_of, by_bucket, can_hash, hashes_of, route_function};
 pub use catalog::{DataFolder, ExternalTables, PathTables};
 pub use format::{Format, Source, stem};
 pub use manifest::SortKey;

@@ -6,6 +6,7 @@ use datafusion::common::{internal_datafusion_err, plan_err};
 use datafusion::error::Result as EngineResult;
 use datafusion::prelude::SessionContext;
 use swathe_cluster::{Client, PrivateCluster, Tls};
+use swathe_partition::Function;
 use swathe_plan::{Demand, Device, Resources, ThreadPool, available_cores, memory_limit};
 use swathe_table::{DataFolder, PathTables};
 
@@ -21,11 +22,24 @@ use datafusion::catalog::MemorySchemaProvider;
 /// What a program brings to its workers. Make one with `Setup::default()`.
 #[derive(Debug, Default)]
 #[non_exhaustive]
-pub struct Setup {}
+pub struct Setup {
+    functions: Vec<Function>,
+}
+
+impl Setup {
+    /// Lets this program run `function` as a worker, where it is found by its name. SQL can call it too, if it is a
+    /// scalar or an aggregate.
+    #[must_use]
+    pub fn function(mut self, function: &Function) -> Self {
+        self.functions.push(function.clone());
+        self
+    }
+}
 
 /// Lets [`SessionBuilder::workers`] start this program again as its worker processes, and lets models train in
 /// processes of their own. Call it first in `main`: in such a child it does that work, and never returns.
-pub fn init(_: Setup) {
+pub fn init(setup: Setup) {
+    swathe_partition::install(setup.functions);
     swathe_ml::serve_if_rank();
     swathe_cluster::serve_if_child(make_engine);
 }
@@ -172,6 +186,7 @@ impl SessionBuilder {
             if self.device == Device::Gpu && cluster.gpu().is_none() {
                 return plan_err!("no worker has a GPU; run `swathe doctor` where they run, or use --device auto");
             }
+            engine.peer.connect(None, cluster.network());
             state = engine::for_cluster(state, self.device);
         }
         let slots = cluster.as_ref().map_or(own.threads, Client::slots);

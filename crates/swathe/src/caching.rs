@@ -17,6 +17,7 @@ use datafusion::logical_expr::{
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 use swathe_cluster::CacheLease;
+use swathe_partition::Root;
 use swathe_plan::cache::{Cache, CachedExec};
 use swathe_plan::{Demand, Plan};
 use swathe_table::FileTable;
@@ -128,7 +129,13 @@ impl Runner {
     /// Counts the rows, which reads each piece where queries will. `count` itself would be answered from statistics.
     async fn load(&self, table: Arc<dyn TableProvider>, tracker: &Tracker) -> Result<u64> {
         let scan = LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(table), None)?;
-        let count = self.physical_plan(&scan.aggregate(Vec::<Expr>::new(), [sum(lit(1_i64))])?.build()?).await?;
+        let count = self
+            .physical_plan(
+                &scan.aggregate(Vec::<Expr>::new(), [sum(lit(1_i64))])?.build()?,
+                Root::InOrder,
+                Some(tracker),
+            )
+            .await?;
         let route = self.route_for(count, Demand { device: swathe_plan::Device::Cpu, strict: false })?;
         let counts: Vec<RecordBatch> = self.start(&route, tracker).await?.try_collect().await?;
         Ok(counts.iter().flat_map(|count| count.column(0).as_primitive::<Int64Type>().iter().flatten()).sum::<i64>()

@@ -14,7 +14,7 @@ use crate::{DataFrame, Result};
 impl DataFrame {
     /// Stores the rows in a folder below `location`, and gives a frame that reads them from there. A later step that
     /// has to start again, as after the loss of a worker, starts from that folder. So does the same program when it is
-    /// run again, unless its steps or the files that they read have changed.
+    /// run again, unless its steps or the files that they read have changed, or any step is a partition-level one.
     ///
     /// The order of the rows is not kept. Nothing is ever removed: delete `location` when the pipeline has ended.
     pub async fn checkpoint(self, location: impl AsRef<Path>) -> Result<Self> {
@@ -47,6 +47,10 @@ impl DataFrame {
 /// partition, so that the size of the cluster does not matter.
 async fn fingerprint(runner: &Runner, plan: &LogicalPlan) -> datafusion::error::Result<String> {
     crate::limits::check_plan(plan)?;
+    // Neither the code of a function nor persisted rows are in a plan.
+    if swathe_partition::node::has_nodes(plan) {
+        return Ok(uuid::Uuid::new_v4().simple().to_string());
+    }
     let mut state = runner.engine.state.clone();
     state.mark_start_execution();
     let options = state.config_mut().options_mut();

@@ -10,7 +10,9 @@ use datafusion::arrow::util::pretty::pretty_format_batches_with_options;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, TableReference, plan_datafusion_err};
 use datafusion::dataframe::DataFrame as Inner;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use futures::TryStreamExt;
+use swathe_partition::take_marked;
 use swathe_table::find_name;
 
 use crate::execution::Source;
@@ -77,20 +79,43 @@ impl DataFrame {
 
     /// These expressions, as the only columns.
     pub fn select(self, columns: impl IntoIterator<Item = Expr>) -> Result<Self> {
-        let columns = self.spelt(columns)?;
-        self.then(|inner| inner.select(columns))
+        let mut columns = self.spelt(columns)?;
+        let names: Vec<_> = columns.iter().map(|column| NamePreserver::new_for_projection().save(column)).collect();
+        let (state, plan) = self.inner.into_parts();
+        let Some(widened) = take_marked(&state, &plan, &mut columns)? else {
+            return Ok(Self { inner: Inner::new(state, plan).select(columns)?, session: self.session });
+        };
+        let columns = names.into_iter().zip(columns).map(|(name, column)| name.restore(column));
+        self.session.frame(widened).then(|inner| inner.select(columns))
     }
 
     /// The rows for which `condition` is true.
     pub fn filter(self, condition: Expr) -> Result<Self> {
-        let condition = spell(condition, self.inner.schema())?;
-        self.then(|inner| inner.filter(condition))
+        self.with_ordered(condition, Inner::filter)
     }
 
     /// Adds a column, or replaces the one of that name. It may use a window.
     pub fn with_column(self, name: &str, value: Expr) -> Result<Self> {
-        let value = spell(value, self.inner.schema())?;
-        self.then(|inner| inner.with_column(name, value))
+        self.with_ordered(value, |inner, value| inner.with_column(name, value))
+    }
+
+    /// `step`, with a column for each ordered operation in `expr` for as long as it takes.
+    fn with_ordered(
+        self,
+        expr: Expr,
+        step: impl FnOnce(Inner, Expr) -> datafusion::error::Result<Inner>,
+    ) -> Result<Self> {
+        let mut expr = [spell(expr, self.inner.schema())?];
+        let (state, plan) = self.inner.into_parts();
+        let widened = take_marked(&state, &plan, &mut expr)?;
+        let added = widened.as_ref().map(|all| all.schema().columns().split_off(plan.schema().fields().len()));
+        let [expr] = expr;
+        let inner = step(Inner::new(state, widened.unwrap_or(plan)), expr)?;
+        let frame = Self { inner, session: self.session };
+        match added {
+            Some(added) => frame.drop_columns(added.iter().map(Column::name)),
+            None => Ok(frame),
+        }
     }
 
     /// Renames the column called exactly `from`.

@@ -18,6 +18,7 @@ use datafusion::prelude::SessionConfig;
 use datafusion_proto::physical_plan::ComposedPhysicalExtensionCodec;
 use swathe_cpu::ParquetSampler;
 use swathe_gpu::GpuPlacement;
+use swathe_partition::{PartitionsCodec, Starter, Store};
 use swathe_plan::cache::{Cache, CachedCodec};
 use swathe_plan::stages::ShuffleUnsafeBroadcasts;
 use swathe_plan::{
@@ -67,12 +68,16 @@ pub fn make_engine(resources: &Resources, scratch: Option<&Path>) -> Result<Engi
     // Swathe's join hands its keys to scans itself.
     optimizer.enable_join_dynamic_filter_pushdown = false;
 
+    let runtime = resources.runtime_env(scratch).with_object_store_registry(Arc::new(Stores)).build_arc()?;
+    let store = Arc::new(Store::new(resources, Arc::clone(&runtime), swathe_cpu::specialise));
+    config.set_extension(Arc::clone(&store));
+
     let external: Arc<dyn TableProviderFactory> = Arc::new(ExternalTables);
     let formats = ["PARQUET", "CSV", "JSON", "NDJSON", "JSONL", "AVRO", "ARROW"]
         .map(|format| (format.into(), Arc::clone(&external)));
     let mut state = SessionStateBuilder::new()
         .with_config(config)
-        .with_runtime_env(resources.runtime_env(scratch).with_object_store_registry(Arc::new(Stores)).build_arc()?)
+        .with_runtime_env(runtime)
         .with_default_features()
         .with_optimizer_rules(logical_rules())
         .with_physical_optimizer_rules(physical_rules())
@@ -86,22 +91,28 @@ pub fn make_engine(resources: &Resources, scratch: Option<&Path>) -> Result<Engi
     for aggregate in floats::aggregates() {
         state.register_udaf(aggregate)?;
     }
+    for function in swathe_partition::installed() {
+        swathe_partition::register(&function, &mut state)?;
+    }
     let placement = Arc::new(GpuPlacement::new(resources)?);
     let cache = Arc::new(Cache::new(resources, placement.clone()));
     let codec = ComposedPhysicalExtensionCodec::new(vec![
+        Arc::new(PartitionsCodec),
         Arc::new(WriteCodec),
         Arc::new(ForgetConstantsCodec),
         Arc::new(CachedCodec { cache: Arc::clone(&cache), scans: Arc::new(ScanCodec) }),
         Arc::new(ScanCodec),
         Arc::new(PartitionedCodec),
     ]);
+    let ranks = Starter { context: state.task_ctx(), others: Arc::new(swathe_ml::Launcher(resources.threads)) };
     Ok(Engine {
         state,
         codec: Arc::new(codec),
         placement,
         specialise: swathe_cpu::specialise,
         cache,
-        ranks: Arc::new(swathe_ml::Launcher(resources.threads)),
+        peer: store,
+        ranks: Arc::new(ranks),
     })
 }
 

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use futures::{FutureExt, Stream, TryStreamExt};
-use swathe_plan::{describe_panic, lost_a_file};
+use swathe_plan::{describe_panic, lost_its_input};
 use swathe_table::at_one_moment;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -18,8 +18,8 @@ use crate::{Metrics, Result, Session};
 
 /// A statement runs at most this many batches ahead of its reader.
 const BATCHES_AHEAD: usize = 2;
-/// Of a statement whose table is overwritten before it has given any rows.
-const ATTEMPTS: usize = 5;
+/// Of a statement whose table is overwritten, or whose held partitions are lost, before it has given any rows.
+pub(crate) const ATTEMPTS: usize = 5;
 
 #[derive(Clone)]
 pub(crate) enum Source {
@@ -104,7 +104,7 @@ async fn produce(
 ) -> datafusion::error::Result<()> {
     for _ in 1..ATTEMPTS {
         match at_one_moment(attempt(runner, source.clone(), tracker, sender)).await {
-            Err(error) if lost_a_file(&error) && tracker.state.lock().rows == 0 => {}
+            Err(error) if lost_its_input(&error) && tracker.state.lock().rows == 0 => {}
             outcome => return outcome,
         }
     }

@@ -10,6 +10,7 @@ use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::memory::MemoryStream;
 use futures::TryStreamExt;
+use swathe_partition::Root;
 use swathe_plan::{Detail, Device, render_plan};
 
 use crate::metrics::Tracker;
@@ -32,10 +33,11 @@ pub(crate) fn plan_schema() -> SchemaRef {
 impl Runner {
     /// One row for each line. With `analyze` the task is run first.
     pub async fn explain(&self, task: Task, analyze: bool, tracker: &Tracker) -> Result<SendableRecordBatchStream> {
+        let runs = analyze.then_some(tracker);
         let (write, plan) = match &task {
-            Task::Query(plan) => (None, self.physical_plan(plan).await?),
+            Task::Query(plan) => (None, self.physical_plan(plan, Root::InOrder, runs).await?),
             Task::Copy { rows, target, options } => {
-                let (write, plan) = self.plan_write(rows, target, options).await?;
+                let (write, plan) = self.plan_write(rows, target, options, runs).await?;
                 (Some((write, target)), plan)
             }
             _ => return plan_err!("EXPLAIN takes a query or a COPY"),

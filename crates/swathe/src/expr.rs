@@ -11,6 +11,7 @@ pub use datafusion::functions_window::expr_fn::{dense_rank, rank, row_number};
 use datafusion::logical_expr::expr::WindowFunction;
 pub use datafusion::logical_expr::{Expr, SortExpr, cast, col, ident, lit, when};
 use datafusion::logical_expr::{WindowFrame, WindowUDF};
+use swathe_partition::{Ordered, Rolling, Statistic, mark};
 
 use crate::Result;
 
@@ -29,6 +30,9 @@ fn shifted(function: &WindowUDF, expr: Expr, rows: u32) -> Expr {
 }
 
 /// Methods that Swathe adds to [`Expr`].
+///
+/// Those from [`cum_sum`](Self::cum_sum) on follow [the frame's order](crate::partitions), and can be used in `select`,
+/// `with_column` and `filter`.
 pub trait ExprExt: sealed::Sealed {
     /// Ascending, with NULLs last, as in SQL.
     fn asc(self) -> SortExpr;
@@ -43,6 +47,45 @@ pub trait ExprExt: sealed::Sealed {
         partition_by: impl IntoIterator<Item = Expr>,
         order_by: impl IntoIterator<Item = SortExpr>,
     ) -> Result<Expr>;
+
+    /// The sum of the values up to this row. It is NULL where the row is, and goes on after it.
+    fn cum_sum(self) -> Expr;
+
+    /// The least of those values, likewise.
+    fn cum_min(self) -> Expr;
+
+    /// The greatest of those values, likewise.
+    fn cum_max(self) -> Expr;
+
+    /// The value, or where it is NULL, the last before it that is not.
+    fn fill_forward(self) -> Expr;
+
+    /// The value, or where it is NULL, the first after it that is not.
+    fn fill_backward(self) -> Expr;
+
+    /// The value so many rows earlier, or later if `rows` is negative. It is NULL where there is no such row.
+    fn shift(self, rows: i64) -> Expr;
+
+    /// The value, less the one that `shift` gives.
+    fn diff(self, rows: i64) -> Expr;
+
+    /// How many values in the window are not NULL.
+    fn rolling_count(self, window: Rolling) -> Expr;
+
+    /// Their sum, as a double.
+    fn rolling_sum(self, window: Rolling) -> Expr;
+
+    /// Their mean.
+    fn rolling_mean(self, window: Rolling) -> Expr;
+
+    /// The least of them, as a double.
+    fn rolling_min(self, window: Rolling) -> Expr;
+
+    /// The greatest of them, as a double.
+    fn rolling_max(self, window: Rolling) -> Expr;
+
+    /// Their standard deviation, as that of a sample.
+    fn rolling_std(self, window: Rolling) -> Expr;
 }
 
 mod sealed {
@@ -80,5 +123,57 @@ impl ExprExt for Expr {
         // Rows that tie share a running value, so the order is not taken to be strict.
         window.params.window_frame = WindowFrame::new((!window.params.order_by.is_empty()).then_some(false));
         Ok(window.into())
+    }
+
+    fn cum_sum(self) -> Expr {
+        mark(Ordered::CumSum, self)
+    }
+
+    fn cum_min(self) -> Expr {
+        mark(Ordered::CumMin, self)
+    }
+
+    fn cum_max(self) -> Expr {
+        mark(Ordered::CumMax, self)
+    }
+
+    fn fill_forward(self) -> Expr {
+        mark(Ordered::FillForward, self)
+    }
+
+    fn fill_backward(self) -> Expr {
+        mark(Ordered::FillBackward, self)
+    }
+
+    fn shift(self, rows: i64) -> Expr {
+        mark(Ordered::Shift(rows), self)
+    }
+
+    fn diff(self, rows: i64) -> Expr {
+        mark(Ordered::Diff(rows), self)
+    }
+
+    fn rolling_count(self, window: Rolling) -> Expr {
+        mark(Ordered::Rolling(window, Statistic::Count), self)
+    }
+
+    fn rolling_sum(self, window: Rolling) -> Expr {
+        mark(Ordered::Rolling(window, Statistic::Sum), self)
+    }
+
+    fn rolling_mean(self, window: Rolling) -> Expr {
+        mark(Ordered::Rolling(window, Statistic::Mean), self)
+    }
+
+    fn rolling_min(self, window: Rolling) -> Expr {
+        mark(Ordered::Rolling(window, Statistic::Min), self)
+    }
+
+    fn rolling_max(self, window: Rolling) -> Expr {
+        mark(Ordered::Rolling(window, Statistic::Max), self)
+    }
+
+    fn rolling_std(self, window: Rolling) -> Expr {
+        mark(Ordered::Rolling(window, Statistic::Std), self)
     }
 }

@@ -13,10 +13,12 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{CreateView, DdlStatement, LogicalPlan, LogicalPlanBuilder, UNNAMED_TABLE};
 use datafusion::physical_plan::EmptyRecordBatchStream;
 use datafusion::physical_plan::streaming::PartitionStream;
+use swathe_partition::Root;
 use swathe_plan::Device;
 use swathe_table::Source;
 
 use crate::engine::CATALOG;
+use crate::host::Statement;
 use crate::metrics::Tracker;
 use crate::runner::{Runner, as_one_stream};
 use crate::sql::{self, PATH_SCHEMA, Task};
@@ -39,7 +41,9 @@ pub async fn gpu_share(session: &Session, sql: &str) -> Result<GpuShare> {
         let Some(rows) = query_of(&runner, sql::plan(&runner.context.state(), &sql).await?).await? else {
             return Ok(GpuShare::default());
         };
-        let plan = as_one_stream(&runner.physical_plan(&rows).await?);
+        let host = Statement { runner: &runner, tracker: &Tracker::default() };
+        let lowering = host.lowering(&rows).await?.previewing().with_whole_windows();
+        let plan = as_one_stream(&lowering.plan(&rows, Root::InOrder).await?);
         let (on_gpu, fallbacks) = runner.engine.placement.preview(&plan, Device::Gpu)?.planned();
         Ok(GpuShare { on_gpu, fallbacks })
     };

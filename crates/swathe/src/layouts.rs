@@ -3,10 +3,11 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::error::Result;
 use datafusion::physical_expr::{Partitioning, PhysicalExpr};
-use swathe_plan::{Layouts, Plan};
+use swathe_partition::PartitionsExec;
+use swathe_plan::{Keyed, Layouts, Plan};
 use swathe_table::ArrangedScan;
 
-/// Tells the planner what written tables remember.
+/// Tells the planner what written tables and laid-out frames remember.
 #[derive(Debug)]
 pub(crate) struct TableLayouts;
 
@@ -15,8 +16,13 @@ impl Layouts for TableLayouts {
         ArrangedScan::of(scan)?.buckets().map(|(columns, count)| (columns.to_vec(), count))
     }
 
+    fn keyed(&self, scan: &Plan) -> Option<Keyed> {
+        PartitionsExec::keyed(scan)
+    }
+
     fn scan_by_bucket(&self, scan: &Plan, buckets: u32, partitions: usize) -> Option<Plan> {
-        Some(ArrangedScan::of(scan)?.by_bucket(buckets, partitions))
+        PartitionsExec::by_bucket(scan, buckets, partitions)
+            .or_else(|| Some(ArrangedScan::of(scan)?.by_bucket(buckets, partitions)))
     }
 
     fn shuffle_by_bucket(

@@ -17,6 +17,7 @@
 //!
 //! This crate wires the other `swathe-*` crates together, and is the only one whose interface is stable.
 
+mod as_of;
 mod builder;
 mod caching;
 mod checkpoint;
@@ -34,6 +35,7 @@ mod layouts;
 mod learning;
 mod limits;
 mod metrics;
+pub mod partitions;
 mod planned;
 mod read;
 mod reshaping;
@@ -42,6 +44,7 @@ mod session;
 mod sql;
 mod summaries;
 mod watching;
+mod worker;
 mod write;
 
 pub use builder::{SessionBuilder, Setup, init};
@@ -57,6 +60,7 @@ pub use metrics::{Metrics, Stage};
 pub use read::CsvRead;
 pub use session::Session;
 pub use swathe_plan::{Device, GpuUsage};
+pub use worker::{Worker, WorkerStart};
 pub use write::{Compression, ParquetWrite, WriteSummary};
 
 /// What most programs need.

@@ -10,6 +10,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{Expr, Query, Select, TableFactor, Visit, Visitor, visit_relations};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use swathe_partition::node::hidden_steps;
 
 /// The most SQL in one string, file or standard input.
 pub const SQL_BYTES: usize = 16 << 20;
@@ -190,8 +191,8 @@ impl Visitor for Tree {
 /// steps.
 pub(crate) fn check_plan(plan: &LogicalPlan) -> Result<()> {
     let mut steps = 0;
-    plan.apply_with_subqueries(|_| {
-        steps += 1;
+    plan.apply_with_subqueries(|step| {
+        steps += 1 + hidden_steps(step);
         if steps > PLAN_STEPS {
             return plan_err!(
                 "the query has more than {PLAN_STEPS} steps, which is the limit; store a part of it as a table"

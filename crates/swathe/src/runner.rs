@@ -7,19 +7,20 @@ use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::logical_expr::{DdlStatement, LogicalPlan, LogicalPlanBuilder, Statement, UNNAMED_TABLE};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, LogicalPlanBuilder, Statement as Command, UNNAMED_TABLE};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
 use swathe_cluster::{Board, Client, Job};
-use swathe_plan::{Demand, Engine, Placed, Plan, avoid_shuffles, describe, floats, name_failed_file};
+use swathe_partition::{PartitionsExec, Root};
+use swathe_plan::{Demand, Engine, Placed, Plan, describe, name_failed_file};
 use swathe_table::{Write, WriteOptions, Written, at_one_moment};
 use tokio::task::block_in_place;
 
 use crate::caching::CachedTables;
-use crate::layouts::TableLayouts;
+use crate::host::Statement;
 use crate::limits;
 use crate::metrics::Tracker;
 use crate::sql::Task;
@@ -49,16 +50,20 @@ pub(crate) enum Route<'a> {
 }
 
 impl Runner {
-    /// The task's rows, or `None` if it is not a kind that has any.
-    pub async fn run(&self, task: Task, tracker: &Tracker) -> Result<Option<SendableRecordBatchStream>> {
+    pub fn follow_slots(&self) {
         if let Some(cluster) = self.cluster.as_ref().filter(|_| self.follows_slots) {
             let slots = cluster.slots().min(limits::MOST_PARTITIONS);
             self.context.state_ref().write().config_mut().options_mut().execution.target_partitions = slots;
         }
+    }
+
+    /// The task's rows, or `None` if it is not a kind that has any.
+    pub async fn run(&self, task: Task, tracker: &Tracker) -> Result<Option<SendableRecordBatchStream>> {
+        self.follow_slots();
         match task {
             Task::Query(plan) => self.query(&plan, tracker).await.map(Some),
             Task::Copy { rows, target, options } => {
-                let (write, plan) = self.plan_write(&rows, &target, &options).await?;
+                let (write, plan) = self.plan_write(&rows, &target, &options, Some(tracker)).await?;
                 self.write(write, &target, &self.route(plan)?, tracker).await.map(|_| None)
             }
             Task::Explain { task, analyze } => self.explain(*task, analyze, tracker).await.map(Some),
@@ -70,11 +75,12 @@ impl Runner {
         }
     }
 
-    pub async fn physical_plan(&self, plan: &LogicalPlan) -> Result<Plan> {
-        limits::check_plan(plan)?;
-        let state = self.context.state();
-        let optimized = self.cached.swap_in(floats::order_floats(state.optimize(plan)?)?)?;
-        avoid_shuffles(&state.query_planner().create_physical_plan(&optimized, &state).await?, &TableLayouts)
+    /// With a `tracker`, the passes that partition-level steps need are run. Without, the plan is only to be shown.
+    pub async fn physical_plan(&self, plan: &LogicalPlan, root: Root, tracker: Option<&Tracker>) -> Result<Plan> {
+        let unused = Tracker::default();
+        let host = Statement { runner: self, tracker: tracker.unwrap_or(&unused) };
+        let lowering = host.lowering(plan).await?;
+        if tracker.is_some() { lowering } else { lowering.previewing() }.plan(plan, root).await
     }
 
     pub fn route(&self, plan: Plan) -> Result<Route<'_>> {
@@ -83,7 +89,7 @@ impl Runner {
 
     pub fn route_for(&self, plan: Plan, demand: Demand) -> Result<Route<'_>> {
         let not_on_cluster = match &self.cluster {
-            Some(client) => match Job::new(&plan, &self.engine, demand) {
+            Some(client) => match Job::new(&PartitionsExec::for_cluster(&plan)?, &self.engine, demand) {
                 Ok(job) => return Ok(Route::Cluster(client, job)),
                 Err(reason) => Some(describe(&reason)),
             },
@@ -110,14 +116,21 @@ impl Runner {
     }
 
     pub async fn query(&self, plan: &LogicalPlan, tracker: &Tracker) -> Result<SendableRecordBatchStream> {
-        self.start(&self.route(self.physical_plan(plan).await?)?, tracker).await
+        self.start(&self.route(self.physical_plan(plan, Root::InOrder, Some(tracker)).await?)?, tracker).await
     }
 
-    pub async fn plan_write(&self, rows: &LogicalPlan, target: &str, options: &WriteOptions) -> Result<(Write, Plan)> {
+    pub async fn plan_write(
+        &self,
+        rows: &LogicalPlan,
+        target: &str,
+        options: &WriteOptions,
+        tracker: Option<&Tracker>,
+    ) -> Result<(Write, Plan)> {
         let write =
             Write::new(target, Arc::clone(rows.schema().inner()), options.clone(), self.context.runtime_env()).await?;
         // The tables are listed again after the target, so that no commit to it is both unread and replaced.
-        let input = at_one_moment(self.physical_plan(rows)).await?;
+        let root = if write.is_one_file() { Root::InOrder } else { Root::Scattered };
+        let input = at_one_moment(self.physical_plan(rows, root, tracker)).await?;
         let plan = write.plan(input, self.context.copied_config().target_partitions())?;
         Ok((write, plan))
     }
@@ -136,7 +149,7 @@ impl Runner {
     async fn command(&self, mut plan: LogicalPlan, tracker: &Tracker) -> Result<Option<SendableRecordBatchStream>> {
         let (mut rows, mut summary) = (0, String::new());
         match &mut plan {
-            LogicalPlan::Statement(Statement::Execute(_)) => {
+            LogicalPlan::Statement(Command::Execute(_)) => {
                 let prepared = self.context.execute_logical_plan(plan).await?.into_unoptimized_plan();
                 return self.query(&prepared, tracker).await.map(Some);
             }

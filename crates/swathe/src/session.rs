@@ -160,7 +160,7 @@ impl Session {
         names
     }
 
-    fn scan(&self, name: &str, table: Arc<dyn TableProvider>) -> Result<DataFrame> {
+    pub(crate) fn scan(&self, name: &str, table: Arc<dyn TableProvider>) -> Result<DataFrame> {
         Ok(self.frame(LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(table), None)?.build()?))
     }
 

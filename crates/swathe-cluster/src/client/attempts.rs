@@ -1,12 +1,11 @@
 //! Submits one part of a job until it has a result. An attempt that loses a worker or the scheduler is thrown away
 //! whole, so no row can come twice.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ballista_core::serde::protobuf::SuccessfulJob;
 use ballista_core::serde::scheduler::PartitionLocation;
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SendableRecordBatchStream;
@@ -16,6 +15,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use prost::Message;
+use swathe_plan::batches::{batch_of, bytes_of};
 use swathe_plan::{Engine, StageMetrics, describe, unseen_file};
 
 use super::{Client, JobLog, RETRY_INTERVAL};
@@ -73,8 +73,7 @@ impl Client {
         // A worker works out for itself which columns are nullable, and may know less or more than the planner.
         let as_planned = move |batch: Result<RecordBatch>| {
             let (_, columns, rows) = batch?.into_parts();
-            let options = RecordBatchOptions::new().with_row_count(Some(rows));
-            Ok(RecordBatch::try_new_with_options(Arc::clone(&planned), columns, &options)?)
+            batch_of(&planned, columns, rows)
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches.map(as_planned))))
     }
@@ -115,7 +114,7 @@ impl Client {
         let rest = loop {
             let Some(batch) = rest.try_next().await.map_err(lost)? else { break None };
             // Batches share the blocks in which they arrived.
-            let bytes = batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok()).sum();
+            let bytes = bytes_of(&batch);
             held.push(Ok(batch));
             if room.try_grow(bytes).is_err() || room.size() > MOST_HELD_BYTES {
                 break Some((rest, lease));

@@ -8,6 +8,7 @@ use datafusion::common::{internal_datafusion_err, internal_err};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::ScalarUDF;
 use datafusion::physical_expr::{Distribution, EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::{
@@ -16,9 +17,8 @@ use datafusion::physical_plan::{
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use datafusion_proto::protobuf;
 use prost::Message;
-use swathe_plan::cache::CachedExec;
 use swathe_plan::stages::{Fragment, Input};
-use swathe_plan::{Demand, Engine, Plan};
+use swathe_plan::{Demand, Engine, Plan, reads_held_rows};
 
 /// No message of Ballista's starts with either, since protobuf has no field 0.
 const MARK: u8 = 0;
@@ -38,7 +38,7 @@ pub(crate) struct Sealed {
     device: String,
     #[prost(bool, tag = "5")]
     pub strict: bool,
-    /// Whether it reads a cached table.
+    /// Whether it reads a cached table, or partitions that workers hold.
     #[prost(bool, tag = "6")]
     pub cached: bool,
     /// For each input, whether an operator keeps its rows in memory.
@@ -71,7 +71,7 @@ impl FragmentExec {
     pub fn seal(fragment: &Fragment, operators: Vec<u8>, demand: Demand, inputs: Vec<Plan>) -> Result<Self> {
         let schema = fragment.plan.schema();
         let gathered = fragment.inputs.iter().map(|input| matches!(input, Input::Gather(_))).collect();
-        let cached = swathe_plan::operators(&fragment.plan).iter().any(|operator| operator.is::<CachedExec>());
+        let cached = swathe_plan::operators(&fragment.plan).into_iter().any(reads_held_rows);
         let (device, strict) = (demand.device.to_string(), demand.strict);
         let (held, divisible, title) = (fragment.held_inputs(), fragment.divisible_inputs(), fragment.title());
         let written = schema.as_ref().try_into()?;
@@ -184,5 +184,13 @@ impl PhysicalExtensionCodec for ClusterCodec {
         bytes.push(MARK);
         bytes.extend(fragment.sealed.encode_to_vec());
         Ok(())
+    }
+
+    fn try_encode_udf(&self, function: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {
+        self.engine.try_encode_udf(function, bytes)
+    }
+
+    fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
+        self.engine.try_decode_udf(name, bytes)
     }
 }

@@ -107,6 +107,8 @@ pub(crate) enum Request {
     Cache(String),
     /// To a worker, with the orders of a rank. Answered by `Said`, or `Failed`.
     Rank(String),
+    /// To a worker, with a question about the partitions that it holds as payload. Answered by `Answer`, or `Failed`.
+    Peer,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -126,6 +128,8 @@ pub(crate) enum Reply {
     Finished(Vec<StageMetrics>),
     Failed(Failure),
     Said(String),
+    /// It is the payload.
+    Answer,
 }
 
 /// A request or reply as JSON, with bytes beside it.

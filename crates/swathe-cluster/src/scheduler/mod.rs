@@ -139,7 +139,7 @@ impl State {
                 replies.closed().await;
                 self.ledger.lock().members.iter().for_each(|member| member.send(Reply::Uncache(table.clone()).into()));
             }
-            Request::Rank(_) => {}
+            Request::Rank(_) | Request::Peer => {}
         }
     }
 }

@@ -48,6 +48,7 @@ impl Host {
         while !self.follow(attachment).await {
             tracing::info!("lost the scheduler at {}; waiting for it", self.scheduler.url);
             self.engine.cache.uncache_all();
+            self.engine.peer.release(None);
             attachment = loop {
                 tokio::time::sleep(RETRY_INTERVAL).await;
                 tokio::select! {
@@ -65,30 +66,33 @@ impl Host {
         pulse.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             let request = tokio::select! {
-                signal = signals.try_next() => {
-                    match signal {
-                        Ok(Some((Reply::Task, definition))) => {
-                            let Ok(task) = TaskDefinition::decode(&*definition) else { return is_leaving };
-                            let Some(lease) = jobs.lease(&task.job_id) else { return is_leaving };
-                            calls.spawn(Arc::clone(self).run_and_report(id.clone(), task, lease));
-                        }
-                        Ok(Some((Reply::Cancel(job), _))) => jobs.cancel(&job),
-                        Ok(Some((Reply::Uncache(table), _))) => self.engine.cache.uncache(&table),
-                        _ => return is_leaving,
-                    }
-                    continue;
-                }
-                // A report that may not have arrived would leave its job waiting for ever.
-                Some(call) = calls.join_next() => if matches!(call, Ok(Ok(()))) { continue } else { return is_leaving },
-                () = self.leave.notified() => {
-                    is_leaving = true;
-                    Request::Drain(id.clone())
-                }
-                _ = pulse.tick() => {
-                    let used = self.engine.state.runtime_env().memory_pool.reserved() as u64;
-                    Request::Memory { worker: id.clone(), used }
-                }
-            };
+                           signal = signals.try_next() => {
+                               match signal {
+                                   Ok(Some((Reply::Task, definition))) => {
+                                       let Ok(task) = TaskDefinition::decode(&*definition) else { return is_leaving };
+                                       let Some(lease) = jobs.lease(&task.job_id) else { return is_leaving };
+                                       calls.spawn(Arc::clone(self).run_and_report(id.clone(), task, lease));
+                                   }
+                                   Ok(Some((Reply::Cancel(job), _))) => jobs.cancel(&job),
+                                   Ok(Some((Reply::Uncache(table), _))) => {
+            self.engine.cache.uncache(&table);
+            self.engine.peer.release(Some(&table));
+            }
+                                   _ => return is_leaving,
+                               }
+                               continue;
+                           }
+                           // A report that may not have arrived would leave its job waiting for ever.
+                           Some(call) = calls.join_next() => if matches!(call, Ok(Ok(()))) { continue } else { return is_leaving },
+                           () = self.leave.notified() => {
+                               is_leaving = true;
+                               Request::Drain(id.clone())
+                           }
+                           _ = pulse.tick() => {
+                               let used = self.engine.state.runtime_env().memory_pool.reserved() as u64;
+                               Request::Memory { worker: id.clone(), used }
+                           }
+                       };
             let scheduler = self.scheduler.clone();
             calls.spawn(async move { scheduler.tell(&request, Vec::new()).await });
         }

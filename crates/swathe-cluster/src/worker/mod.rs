@@ -10,14 +10,15 @@ use std::sync::Arc;
 
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::Result;
+use futures::FutureExt;
 use serde::{Deserialize, Serialize};
 use swathe_plan::{Engine, Resources, ThreadPool};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
-use crate::net::protocol::{Link, WorkerInfo};
+use crate::net::protocol::{ControlService, Link, Request, WorkerInfo};
 use crate::net::{Callers, Dialer, Listener, Tls};
-use crate::{MakeEngine, ranks, shuffle};
+use crate::{MakeEngine, peers, ranks, shuffle};
 
 const SCRATCH_PREFIX: &str = "swathe-worker-";
 
@@ -146,9 +147,10 @@ async fn serve(options: WorkerOptions, engine: Engine, compute: Handle) -> Resul
         gpu_memory: engine.placement.device_memory(),
     };
     let (dialer, duties) = (Dialer { tls, threads: Handle::current() }, watch::Sender::new(()));
+    engine.peer.connect(Some(info.address()), peers::Workers::through(&dialer));
     let server = Listener::pinging_server()
         .add_service(shuffle::service(&scratch))
-        .add_service(ranks::service(Arc::clone(&engine.ranks), duties.clone()));
+        .add_service(control(&engine, duties.clone()));
     tokio::spawn(server.serve_with_incoming(listener.incoming()));
 
     let scheduler = Link::new(&options.cluster, &dialer)?;
@@ -156,4 +158,16 @@ async fn serve(options: WorkerOptions, engine: Engine, compute: Handle) -> Resul
     let first = host.attach_soon().await?;
     tokio::spawn(Arc::clone(&host).attend(first, host.duties.subscribe()));
     Ok(host)
+}
+
+fn control(engine: &Engine, duties: watch::Sender<()>) -> ControlService {
+    let (ranks, peer) = (Arc::clone(&engine.ranks), Arc::clone(&engine.peer));
+    ControlService(Arc::new(move |request, payload, replies| match request {
+        Request::Rank(orders) => {
+            let keeps_the_worker_from_draining = duties.subscribe();
+            ranks::relay(ranks.start(orders), replies).map(|()| drop(keeps_the_worker_from_draining)).boxed()
+        }
+        Request::Peer => peers::answer(Arc::clone(&peer), payload, replies).boxed(),
+        _ => async {}.boxed(),
+    }))
 }

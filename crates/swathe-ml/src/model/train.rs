@@ -4,6 +4,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
+use swathe_plan::gang::Site;
 use swathe_table::{SortKey, WriteOptions, files_of, find_name};
 use tokio::task::block_in_place;
 
@@ -11,7 +12,7 @@ use super::orders::{Report, Share, Train};
 use super::{BOOSTER, Feature, Model, ModelOptions, gang, labels};
 use crate::features::{Applied, Fitter, Role};
 use crate::host::scan;
-use crate::{Fit, Host, Site, description};
+use crate::{Fit, Host, description};
 
 /// XGBoost gives each category a bin in every histogram. A `categorify` with more is a number: the value's place by
 /// frequency.

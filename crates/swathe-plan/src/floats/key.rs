@@ -2,7 +2,7 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{ArrayRef, ArrowNativeTypeOp, AsArray};
 use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType, FieldRef, Float32Type, Float64Type};
-use datafusion::common::{ScalarValue, internal_err};
+use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
@@ -42,21 +42,22 @@ impl ScalarUDFImpl for FloatKey {
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
         Ok(match &args.args[0] {
-            ColumnarValue::Array(array) => ColumnarValue::Array(keys(array)?),
+            ColumnarValue::Array(array) => ColumnarValue::Array(comparable(array)),
             ColumnarValue::Scalar(value) => ColumnarValue::Scalar(scalar_key(value)?),
         })
     }
 }
 
 pub(super) fn scalar_key(value: &ScalarValue) -> Result<ScalarValue> {
-    ScalarValue::try_from_array(&keys(&value.to_array()?)?, 0)
+    ScalarValue::try_from_array(&comparable(&value.to_array()?), 0)
 }
 
-fn keys(array: &ArrayRef) -> Result<ArrayRef> {
+/// `array`, through [`KEY`] if it holds floats.
+pub fn comparable(array: &ArrayRef) -> ArrayRef {
     match array.data_type() {
-        DataType::Float32 => Ok(map::<Float32Type>(array, |x| if x.is_nan() { NAN_32 } else { x + 0.0 })),
-        DataType::Float64 => Ok(map::<Float64Type>(array, |x| if x.is_nan() { NAN_64 } else { x + 0.0 })),
-        other => internal_err!("{KEY} was given {other}"),
+        DataType::Float32 => map::<Float32Type>(array, |x| if x.is_nan() { NAN_32 } else { x + 0.0 }),
+        DataType::Float64 => map::<Float64Type>(array, |x| if x.is_nan() { NAN_64 } else { x + 0.0 }),
+        _ => Arc::clone(array),
     }
 }
 

@@ -9,5 +9,5 @@ mod key;
 mod rewrite;
 
 pub use extreme::{MAX, MIN, aggregates};
-pub use key::{KEY, key_function};
+pub use key::{KEY, comparable, key_function};
 pub use rewrite::order_floats;

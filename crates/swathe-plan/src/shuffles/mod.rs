@@ -191,7 +191,12 @@ impl Planner<'_> {
     fn choose(&self, sides: &[Side], count: usize) -> Option<Choice> {
         let offers = sides.iter().filter_map(|side| {
             let spread = side.spread(count)?;
-            Some((side, spread, spread.positions_in(&side.keys, &side.rows.plan.schema())?))
+            let positions = spread.positions_in(&side.keys, &side.rows.plan.schema())?;
+            let has_it = |other: &Side| {
+                let (keys, schema) = (other.keys_at(&positions), other.rows.plan.schema());
+                other.spread(count).is_some_and(|own| own.by == spread.by && own.is_on(&keys, &schema))
+            };
+            (!matches!(spread.by, By::Ranges(_)) || sides.iter().all(has_it)).then_some((side, spread, positions))
         });
         let rows = |side: &Side| {
             let statistics =

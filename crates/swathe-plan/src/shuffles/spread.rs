@@ -15,7 +15,7 @@ use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 
-use crate::{Layouts, Plan};
+use crate::{Keyed, Layouts, Plan};
 
 pub(super) type Key = Arc<dyn PhysicalExpr>;
 
@@ -28,6 +28,8 @@ pub(super) enum By {
     Buckets(u32),
     /// None yet, but the scan below has this many buckets and can be regrouped by them.
     Stored(u32),
+    /// Ranges that no shuffle can match.
+    Ranges(u64),
 }
 
 /// Rows with equal keys are in one partition.
@@ -86,6 +88,15 @@ impl Spread {
     }
 
     pub fn of_scan(scan: &Plan, layouts: &dyn Layouts) -> Option<Self> {
+        if let Some(keyed) = layouts.keyed(scan) {
+            let (columns, by, how) = match keyed {
+                Keyed::Buckets(columns, buckets) => (columns, By::Stored(buckets), "hash"),
+                Keyed::Ranges(columns, ranges) => (columns, By::Ranges(ranges), "range"),
+            };
+            let names: Vec<_> = columns.iter().map(|column| scan.schema().field(*column).name().clone()).collect();
+            let reason = format!("laid out by {how} of ({})", names.join(", ")).into();
+            return Some(Self { keys: columns.into_iter().map(|column| vec![column]).collect(), by, reason });
+        }
         let (columns, buckets) = layouts.buckets(scan)?;
         let source =
             scan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref::<FileScanConfig>()?.file_source();

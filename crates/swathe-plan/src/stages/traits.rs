@@ -97,7 +97,8 @@ impl Fragment {
     pub fn title(&self) -> String {
         let word = |plan: &Plan| match plan.downcast_ref::<InputExec>() {
             Some(input) => matches!(self.inputs[input.index()], Input::Scan(_)).then_some("scan"),
-            None => ["Filter", "Join", "Window", "Aggregate", "Sort", "Limit", "Write"]
+            None if plan.name() == "PartitionsExec" => Some("partitions"),
+            None => ["Hold", "Filter", "Join", "Window", "Aggregate", "Sort", "Limit", "Write"]
                 .into_iter()
                 .find(|word| plan.name().contains(word)),
         };

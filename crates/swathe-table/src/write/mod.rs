@@ -178,6 +178,11 @@ impl Write {
         Ok(Arc::new(WriteExec::new(Arc::new(self.destination.clone()), input)))
     }
 
+    /// Whether all rows go to one file, in the order in which they come.
+    pub fn is_one_file(&self) -> bool {
+        self.destination.file_bytes.is_none()
+    }
+
     /// Records the intent, and frees the room that killed writes still take up. It blocks.
     pub fn begin(&mut self) -> Result<()> {
         let recorded =

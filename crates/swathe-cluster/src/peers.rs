@@ -1,0 +1,67 @@
+//! Questions to the partitions that a worker holds. Each is one call to its own control service.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::common::exec_err;
+use datafusion::error::Result;
+use futures::TryStreamExt;
+use parking_lot::Mutex;
+use swathe_plan::{Network, Peer, describe, lost_partitions};
+use tokio::sync::mpsc;
+
+use crate::Client;
+use crate::net::Dialer;
+use crate::net::protocol::{Envelope, Failure, Link, Reply, Request};
+
+#[derive(Debug)]
+pub(crate) struct Workers {
+    dialer: Dialer,
+    links: Mutex<HashMap<String, Link>>,
+}
+
+impl Workers {
+    pub fn through(dialer: &Dialer) -> Arc<dyn Network> {
+        Arc::new(Self { dialer: dialer.clone(), links: Mutex::default() })
+    }
+
+    fn link(&self, address: &str) -> Result<Link> {
+        let mut links = self.links.lock();
+        if !links.contains_key(address) {
+            links.insert(address.to_string(), Link::new(address, &self.dialer)?);
+        }
+        Ok(links[address].clone())
+    }
+}
+
+#[async_trait]
+impl Network for Workers {
+    async fn ask(&self, address: &str, question: Vec<u8>) -> Result<Vec<u8>> {
+        let link = self.link(address)?;
+        match async { link.call(&Request::Peer, question).await?.try_next().await }.await {
+            Ok(Some((Reply::Answer, answer))) => Ok(answer),
+            Ok(Some((Reply::Failed(failure), _))) => exec_err!("on the worker at {address}: {}", failure.message()),
+            _ => {
+                self.links.lock().remove(address);
+                Err(lost_partitions(&format!("the worker at {address} cannot be reached")))
+            }
+        }
+    }
+}
+
+impl Client {
+    /// Its way to the partitions that workers hold.
+    pub fn network(&self) -> Arc<dyn Network> {
+        Workers::through(&self.dialer)
+    }
+}
+
+pub(crate) async fn answer(peer: Arc<dyn Peer>, question: Vec<u8>, replies: mpsc::Sender<Envelope>) {
+    let reply = match tokio::task::spawn_blocking(move || peer.answer(&question)).await {
+        Ok(Ok(answer)) => Envelope::new(&Reply::Answer, answer),
+        Ok(Err(error)) => Reply::Failed(Failure::Final(describe(&error))).into(),
+        Err(error) => Reply::Failed(Failure::Final(format!("internal error: {error}"))).into(),
+    };
+    let _ = replies.send(reply).await;
+}

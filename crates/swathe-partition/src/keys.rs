@@ -1,0 +1,83 @@
+//! Putting rows in the order of some columns, with floats as SQL orders them.
+
+use std::ops::Range;
+
+use datafusion::arrow::array::{Array, ArrayRef, ArrowNativeTypeOp, AsArray, RecordBatch};
+use datafusion::arrow::compute::{SortOptions, cast, partition};
+use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type, Schema, UInt64Type};
+use datafusion::arrow::row::{RowConverter, Rows, SortField};
+use datafusion::error::Result;
+use serde::{Deserialize, Serialize};
+use swathe_plan::floats::comparable;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Key {
+    pub column: usize,
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
+impl Key {
+    pub fn ascending(column: usize) -> Self {
+        Self { column, descending: false, nulls_first: false }
+    }
+
+    pub fn options(&self) -> SortOptions {
+        SortOptions { descending: self.descending, nulls_first: self.nulls_first }
+    }
+}
+
+pub(crate) fn names(columns: impl IntoIterator<Item = usize>, schema: &Schema) -> String {
+    columns.into_iter().map(|column| schema.field(column).name().as_str()).collect::<Vec<_>>().join(", ")
+}
+
+pub(crate) fn values_of(keys: &[Key], batch: &RecordBatch) -> Vec<ArrayRef> {
+    keys.iter().map(|key| comparable(batch.column(key.column))).collect()
+}
+
+/// Numbers in the order of a lone key, if it is of a kind that has them and is never NULL.
+pub(crate) fn as_words(keys: &[Key], values: &[ArrayRef]) -> Result<Option<Vec<u64>>> {
+    const SIGN: u64 = 1 << 63;
+    let ([key], [values]) = (keys, values) else { return Ok(None) };
+    fn words<T: ArrowNativeTypeOp>(values: &[T], key: &Key, word: impl Fn(T) -> u64) -> Option<Vec<u64>> {
+        let flip = if key.descending { u64::MAX } else { 0 };
+        Some(values.iter().map(|value| word(*value) ^ flip).collect())
+    }
+    Ok(match values.data_type() {
+        _ if values.null_count() > 0 => None,
+        DataType::UInt64 => words(values.as_primitive::<UInt64Type>().values(), key, |value| value),
+        DataType::Float32 | DataType::Float64 => {
+            let word = |value: f64| value.to_bits() ^ if value.is_sign_negative() { u64::MAX } else { SIGN };
+            words(cast(values, &DataType::Float64)?.as_primitive::<Float64Type>().values(), key, word)
+        }
+        other if other.is_integer() || matches!(other, DataType::Date32 | DataType::Timestamp(..)) => {
+            words(cast(values, &DataType::Int64)?.as_primitive::<Int64Type>().values(), key, |n| n as u64 ^ SIGN)
+        }
+        _ => None,
+    })
+}
+
+/// Bytes in the order of any keys.
+pub(crate) fn as_rows(keys: &[Key], values: &[ArrayRef]) -> Result<Rows> {
+    let field =
+        |(key, values): (&Key, &ArrayRef)| SortField::new_with_options(values.data_type().clone(), key.options());
+    Ok(RowConverter::new(keys.iter().zip(values).map(field).collect())?.convert_columns(values)?)
+}
+
+/// The rows in order. Those that tie stay as they were.
+pub(crate) fn order(keys: &[Key], values: &[ArrayRef]) -> Result<Vec<u32>> {
+    fn sorted<K: Ord>(keys: impl Iterator<Item = K>) -> Vec<u32> {
+        let mut pairs: Vec<(K, u32)> = keys.zip(0..).collect();
+        pairs.sort_by(|a, b| a.0.cmp(&b.0));
+        pairs.into_iter().map(|(_, row)| row).collect()
+    }
+    Ok(match as_words(keys, values)? {
+        Some(words) => sorted(words.into_iter()),
+        None => sorted(as_rows(keys, values)?.iter()),
+    })
+}
+
+/// The runs of rows that tie.
+pub(crate) fn ties(values: &[ArrayRef]) -> Result<Vec<Range<usize>>> {
+    Ok(partition(values)?.ranges())
+}

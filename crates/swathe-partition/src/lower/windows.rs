@@ -1,0 +1,179 @@
+//! A SQL window with ORDER BY and no PARTITION BY, on ranges of its order. Each range is given the rows that are near,
+//! or has its results moved by what the ranges before it come to.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, UInt64Array, new_null_array};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Column, DFSchemaRef};
+use datafusion::error::Result;
+use datafusion::functions_aggregate::{count::count_udaf, sum::sum_udaf};
+use datafusion::functions_window::{rank::rank_udwf, row_number::row_number_udwf};
+use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::{Expr, LogicalPlan, Window, WindowFrame, WindowFunctionDefinition, cast, lit, when};
+use futures::TryStreamExt;
+
+use super::Lowering;
+use super::held::Held;
+use super::ordered::Runs;
+use super::parts::Parts;
+use super::plans::stand_in;
+use super::window_reach::{Need, need};
+use crate::batches::joined;
+use crate::divisions::Ties;
+use crate::node::has_subquery;
+use crate::ordered::{Offset, Running};
+use crate::run::Step;
+use crate::run::chunks::Work;
+use crate::wire::Operators;
+
+pub(super) struct Split {
+    calls: Vec<(WindowFunction, Need)>,
+    ties: Ties,
+}
+
+/// Window functions that are evaluated together, each under a name of its own.
+struct Group {
+    name: &'static str,
+    calls: Vec<(Expr, Need)>,
+}
+
+impl Group {
+    fn add(&mut self, call: WindowFunction, need: Need) -> Expr {
+        let name = format!("{} #{}", self.name, self.calls.len());
+        self.calls.push((Expr::from(call).alias(&name), need));
+        Column::new_unqualified(name).into()
+    }
+
+    fn over(&self, input: &DFSchemaRef) -> Result<LogicalPlan> {
+        let calls = self.calls.iter().map(|(call, _)| call.clone()).collect();
+        Window::try_new(calls, Arc::new(stand_in(input))).map(LogicalPlan::Window)
+    }
+}
+
+/// Makes a result from the columns that it has asked for, given the number of rows.
+type Finish = Box<dyn Fn(u64) -> Result<Expr> + Send + Sync>;
+
+fn finish(call: WindowFunction, need: Need, near: &mut Group, running: &mut Group) -> Finish {
+    let instead = |fun: WindowFunctionDefinition, args: Vec<Expr>| {
+        let mut other = WindowFunction { fun, ..call.clone() };
+        other.params.args = args;
+        other
+    };
+    let double = |value: &Expr| cast(value.clone(), DataType::Float64);
+    match need {
+        Need::Near(_) | Need::Last(_) | Need::Count => {
+            let column = if matches!(need, Need::Near(_)) { near } else { running }.add(call, need);
+            Box::new(move |_| Ok(column.clone()))
+        }
+        Need::Mean => {
+            let [sum, count] = [sum_udaf(), count_udaf()]
+                .map(|part| running.add(instead(part.into(), call.params.args.clone()), Need::Last(Running::Sum)));
+            Box::new(move |_| Ok(sum.clone() / double(&count)))
+        }
+        Need::PercentRank => {
+            let rank = running.add(instead(rank_udwf().into(), Vec::new()), Need::Count);
+            Box::new(move |rows| Ok((double(&rank) - lit(1.0)) / lit(rows.saturating_sub(1).max(1) as f64)))
+        }
+        Need::CumeDist => {
+            let mut count = instead(count_udaf().into(), vec![lit(1_i64)]);
+            count.params.window_frame = WindowFrame::new(Some(false));
+            let count = running.add(count, Need::Last(Running::Sum));
+            Box::new(move |rows| Ok(double(&count) / lit(rows.max(1) as f64)))
+        }
+        Need::Ntile(tiles) => {
+            let before = running.add(instead(row_number_udwf().into(), Vec::new()), Need::Count) - lit(1_u64);
+            Box::new(move |rows| {
+                let (size, longer) = (rows / tiles, rows % tiles);
+                let mut in_longer = when(before.clone().lt(lit(longer * (size + 1))), before.clone() / lit(size + 1));
+                Ok(in_longer.otherwise((before.clone() - lit(longer)) / lit(size.max(1)))? + lit(1_u64))
+            })
+        }
+    }
+}
+
+impl Lowering<'_> {
+    /// `None` if the window stays as it is.
+    pub(super) fn split(&self, window: &Window) -> Option<Split> {
+        let (mut calls, mut ties) = (Vec::<(WindowFunction, Need)>::new(), Ties::MayPart);
+        for expr in window.window_expr.iter().filter(|_| self.splits_windows) {
+            let Expr::WindowFunction(call) = expr.clone().unalias_nested().data else { return None };
+            let order = &call.params.order_by;
+            let is_alike = calls.first().is_none_or(|(first, _)| first.params.order_by == *order);
+            let is_ordered = order.iter().any(|key| key.expr.any_column_refs());
+            if !call.params.partition_by.is_empty()
+                || !is_ordered
+                || !is_alike
+                || has_subquery(expr)
+                || expr.is_volatile()
+            {
+                return None;
+            }
+            let (need, by_peers) = need(&call, window.input.schema())?;
+            ties = if by_peers { Ties::Together } else { ties };
+            calls.push((*call, need));
+        }
+        (!calls.is_empty()).then_some(Split { calls, ties })
+    }
+
+    pub(super) async fn windows(&self, window: &Window, Split { calls, ties }: Split) -> Result<Parts> {
+        let (input, order) = (&*window.input, calls[0].0.params.order_by.clone());
+        let parts = if self.is_partitioned(input) { self.lower(input).await? } else { self.ordinary(input).await? };
+        let (mut parts, mut schema) =
+            (self.sorted(parts, input.schema(), &order, ties).await?, Arc::clone(input.schema()));
+        let names: Vec<_> = calls.iter().map(|(call, _)| call.fun.name().to_string()).collect();
+
+        let [mut near, mut running] = ["near", "running"].map(|name| Group { name, calls: Vec::new() });
+        let results: Vec<_> =
+            calls.into_iter().map(|(call, need)| finish(call, need, &mut near, &mut running)).collect();
+        if !near.calls.is_empty() {
+            let plan = near.over(&schema)?;
+            let reaches: Vec<_> = near
+                .calls
+                .iter()
+                .filter_map(|(_, need)| if let Need::Near(reach) = need { Some(*reach) } else { None })
+                .collect();
+            let (work, runs) = (
+                Work::Windows(Operators::new(self.as_written(&plan).await?)),
+                if order[0].asc { Runs::Up } else { Runs::Down },
+            );
+            schema = Arc::clone(plan.schema());
+            parts = self.chunked(self.held(parts).await?, (&reaches, runs), work, schema.inner()).await?;
+        }
+        let mut rows = 0;
+        if !running.calls.is_empty() {
+            let (plan, first) = (running.over(&schema)?, schema.fields().len());
+            schema = Arc::clone(plan.schema());
+            let held = self
+                .held(parts.then(schema.inner(), Step::Operators(Operators::new(self.as_written(&plan).await?))))
+                .await?;
+            let mut offsets = Vec::new();
+            for ((_, need), column) in running.calls.iter().zip(first..) {
+                offsets.push(match need {
+                    Need::Last(running) => Offset::new(*running, column, &self.last_values(&held, column).await?)?,
+                    _ => {
+                        let counts =
+                            UInt64Array::from_iter_values(held.starts.windows(2).map(|edges| edges[1] - edges[0]));
+                        Offset::new(Running::Sum, column, &(Arc::new(counts) as ArrayRef))?
+                    }
+                });
+            }
+            rows = held.rows();
+            parts = held.parts.then(schema.inner(), Step::Offsets(offsets));
+        }
+        let kept = input.schema().columns().into_iter().map(|column| Ok(column.into()));
+        let columns = kept.chain(results.iter().map(|result| result(rows))).collect::<Result<Vec<_>>>()?;
+        Ok(self.project(parts, &schema, &columns)?.told(format!("window over ranges: {}", names.join(", "))))
+    }
+
+    /// For each partition. It is NULL for one that has no rows.
+    async fn last_values(&self, held: &Held, column: usize) -> Result<ArrayRef> {
+        let last_rows: Vec<_> =
+            held.slices.iter().filter_map(|own| own.last()).map(|last| last.part(last.rows - 1, 1)).collect();
+        let batches: Vec<_> = self.store.read(&last_rows, &vec![held.columns[column]].into()).try_collect().await?;
+        let mut values = batches.iter().map(|batch| Arc::clone(batch.column(0)));
+        let none = new_null_array(held.parts.schema().field(column).data_type(), 1);
+        let value = |own: &Vec<_>| own.last().and_then(|_| values.next()).unwrap_or_else(|| Arc::clone(&none));
+        joined(&held.slices.iter().map(value).collect::<Vec<_>>())
+    }
+}

@@ -1,0 +1,147 @@
+//! Which rank has the row at each position.
+
+use std::fmt;
+use std::ops::Range;
+
+use datafusion::common::plan_err;
+use datafusion::error::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::layout::check_count;
+
+/// Deals rows to ranks by their positions. Rank `r` has partition `r`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[must_use]
+pub struct Map {
+    ranks: usize,
+    /// `None` gives each rank one block.
+    block: Option<u64>,
+    pub(crate) before: u64,
+    pub(crate) after: u64,
+}
+
+impl Map {
+    /// One run of rows for each rank. Of `n` rows each gets `n / ranks`, and the first `n % ranks` one more.
+    pub fn block(ranks: usize) -> Self {
+        Self { ranks, block: None, before: 0, after: 0 }
+    }
+
+    /// Row `i` is on rank `i % ranks`.
+    pub fn cyclic(ranks: usize) -> Self {
+        Self::block_cyclic(ranks, 1)
+    }
+
+    /// Row `i` is on rank `(i / block) % ranks`.
+    pub fn block_cyclic(ranks: usize, block: u64) -> Self {
+        Self { block: Some(block), ..Self::block(ranks) }
+    }
+
+    /// Lets a function also see so many rows before and after each block. They are not repeated in the frame.
+    pub fn overlap(self, before: u64, after: u64) -> Self {
+        Self { before, after, ..self }
+    }
+
+    /// How many ranks there are.
+    pub fn ranks(&self) -> usize {
+        self.ranks
+    }
+
+    /// The rank that has the row at `position`, in a frame of so many `rows`. `None` if there is no such row.
+    pub fn rank_of(&self, position: u64, rows: u64) -> Option<usize> {
+        (position < rows && self.check().is_ok()).then(|| Mapped { map: *self, rows }.rank_of(position))
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        check_count(self.ranks)?;
+        if self.block == Some(0) { plan_err!("a map's blocks must have at least one row") } else { Ok(()) }
+    }
+}
+
+impl fmt::Display for Map {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.block {
+            None => write!(f, "block map over {} ranks", self.ranks),
+            Some(1) => write!(f, "cyclic map over {} ranks", self.ranks),
+            Some(block) => write!(f, "block-cyclic map of {block} rows over {} ranks", self.ranks),
+        }?;
+        if (self.before, self.after) == (0, 0) {
+            Ok(())
+        } else {
+            write!(f, ", overlap {} and {}", self.before, self.after)
+        }
+    }
+}
+
+/// A map of so many rows. Its blocks are numbered in the order of their rows, and block `b` is on rank `b % ranks`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Mapped {
+    pub map: Map,
+    pub rows: u64,
+}
+
+impl Mapped {
+    /// Whether the partitions, one after the other, have the rows in order.
+    pub fn is_in_order(&self) -> bool {
+        self.map.ranks == 1 || self.map.block.is_none_or(|block| block.saturating_mul(self.ranks()) >= self.rows)
+    }
+
+    pub fn has_overlap(&self) -> bool {
+        (self.map.before, self.map.after) != (0, 0)
+    }
+
+    pub fn is_one_block_each(&self) -> bool {
+        self.map.block.is_none()
+    }
+
+    pub fn deals_as(&self, other: &Map) -> bool {
+        (self.map.ranks, self.map.block) == (other.ranks, other.block)
+    }
+
+    fn ranks(&self) -> u64 {
+        self.map.ranks as u64
+    }
+
+    fn start_of(&self, block: u64) -> u64 {
+        match self.map.block {
+            Some(size) => block.saturating_mul(size).min(self.rows),
+            None if block >= self.ranks() => self.rows,
+            None => block * (self.rows / self.ranks()) + block.min(self.rows % self.ranks()),
+        }
+    }
+
+    fn block_of(&self, position: u64) -> u64 {
+        if let Some(size) = self.map.block {
+            return position / size;
+        }
+        let (size, longer) = (self.rows / self.ranks(), self.rows % self.ranks());
+        if position < longer * (size + 1) { position / (size + 1) } else { (position - longer) / size }
+    }
+
+    pub fn rank_of(&self, position: u64) -> usize {
+        (self.block_of(position) % self.ranks()) as usize
+    }
+
+    /// The positions of each block of `rank` that has rows.
+    pub fn blocks(self, rank: usize) -> impl Iterator<Item = Range<u64>> + Send {
+        let blocks = (rank as u64..).step_by(self.map.ranks);
+        blocks.map(move |block| self.start_of(block)..self.start_of(block + 1)).take_while(|block| !block.is_empty())
+    }
+
+    /// The positions that a function sees before and after `block`.
+    pub fn around(&self, block: &Range<u64>) -> [Range<u64>; 2] {
+        [
+            block.start.saturating_sub(self.map.before)..block.start,
+            block.end..block.end.saturating_add(self.map.after).min(self.rows),
+        ]
+    }
+
+    /// The ranks that see the row at `position` beside a block, each once.
+    pub fn watchers(&self, position: u64) -> impl Iterator<Item = usize> + use<> {
+        let (own, ranks) = (self.block_of(position), self.ranks());
+        let first = self.block_of(position.saturating_sub(self.map.after)).max(own.saturating_sub(ranks));
+        let last = self.block_of(position.saturating_add(self.map.before).min(self.rows - 1)).min(own + ranks);
+        let later = (own + 1..=last).filter(move |block| !(first + ranks..own + ranks).contains(block));
+        let is_twice = move |block: &u64| *block == own + ranks && first + ranks == own;
+        (first..own).chain(later.filter(move |block| !is_twice(block))).map(move |block| (block % ranks) as usize)
+    }
+}

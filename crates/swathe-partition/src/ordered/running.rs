@@ -1,0 +1,191 @@
+//! Values that run through all rows. A stretch needs one value from those before it, or after.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, ArrowNativeTypeOp, ArrowPrimitiveType, AsArray, PrimitiveArray, UInt32Array,
+    downcast_primitive_array, make_comparator, new_null_array,
+};
+use datafusion::arrow::compute::{self, SortOptions, is_null, nullif, take};
+use datafusion::common::{exec_datafusion_err, internal_datafusion_err, internal_err};
+use datafusion::error::Result;
+use serde::{Deserialize, Serialize};
+use swathe_plan::floats::comparable;
+
+use super::{as_type, sum_type};
+use crate::batches::{joined, nameless};
+use crate::wire::Rows;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Running {
+    Sum,
+    Min,
+    Max,
+    /// The last value that is not NULL.
+    Latest,
+    /// The first, from here on.
+    Next,
+}
+
+impl Running {
+    fn prepared(self, values: &ArrayRef) -> Result<ArrayRef> {
+        match self {
+            Self::Sum => as_type(values, &sum_type(values.data_type()).unwrap_or(values.data_type().clone())),
+            Self::Min | Self::Max => Ok(comparable(values)),
+            Self::Latest | Self::Next => Ok(Arc::clone(values)),
+        }
+    }
+
+    /// The one value that `values` hand on. Of such values, it gives what all their rows do.
+    pub fn total(self, values: &ArrayRef) -> Result<ArrayRef> {
+        let values = &self.prepared(values)?;
+        let known = values.logical_nulls();
+        let mut known = (0..values.len()).filter(|row| known.as_ref().is_none_or(|known| known.is_valid(*row)));
+        let picked = |values: &ArrayRef, row: Option<usize>| {
+            Ok(take(values, &UInt32Array::from(vec![row.map(|row| row as u32)]), None)?)
+        };
+        match self {
+            Self::Sum => downcast_primitive_array!(
+                values => Ok(like(values, [compute::sum(values)].iter().collect())),
+                other => internal_err!("{other} has no sum"),
+            ),
+            Self::Min | Self::Max => picked(&self.scan(None, values)?, known.next_back()),
+            Self::Latest => picked(values, known.next_back()),
+            Self::Next => picked(values, known.next()),
+        }
+    }
+
+    /// What each stretch is handed, from the totals of all.
+    pub fn handed(self, totals: &ArrayRef) -> Result<ArrayRef> {
+        let (none, others) = (new_null_array(totals.data_type(), 1), totals.len().saturating_sub(1));
+        let so_far = self.scan(None, totals)?;
+        match self {
+            _ if totals.is_empty() => Ok(so_far),
+            Self::Next => joined(&[so_far.slice(totals.len() - others, others), none]),
+            Self::Latest => joined(&[none, so_far.slice(0, others)]),
+            _ => joined(&[none, Self::Latest.scan(None, &so_far)?.slice(0, others)]),
+        }
+    }
+
+    /// The value at each row of a stretch that is `handed` one. A sum or an extreme is NULL where the row is.
+    pub fn going_on(self, handed: &ArrayRef, values: &ArrayRef) -> Result<ArrayRef> {
+        self.scan(Some(handed), &self.prepared(values)?)
+    }
+
+    fn scan(self, handed: Option<&ArrayRef>, values: &ArrayRef) -> Result<ArrayRef> {
+        let is_fill = matches!(self, Self::Latest | Self::Next);
+        if is_fill && values.logical_null_count() == 0 {
+            return Ok(Arc::clone(values));
+        }
+        if !is_fill && values.data_type().is_primitive() {
+            return downcast_primitive_array!(
+                values => match self {
+                    Self::Min => fold(handed, values, |a, b| if b.is_lt(a) { b } else { a }),
+                    Self::Max => fold(handed, values, |a, b| if b.is_gt(a) { b } else { a }),
+                    _ => fold(handed, values, |a, b| a.add_wrapping(b)),
+                },
+                other => internal_err!("{other} is not primitive"),
+            );
+        }
+        // The value that is handed on is one more row, at the end.
+        let handed = handed.cloned().unwrap_or_else(|| new_null_array(values.data_type(), 1));
+        let (length, all) = (values.len(), joined(&[Arc::clone(values), handed])?);
+        let last = u32::try_from(length).map_err(|_| exec_datafusion_err!("a partition has too many rows"))?;
+        let (known, compare) =
+            (all.logical_nulls(), (!is_fill).then(|| make_comparator(&all, &all, SortOptions::default())));
+        let (compare, is_known) =
+            (compare.transpose()?, |row: u32| known.as_ref().is_none_or(|known| known.is_valid(row as usize)));
+        let (wanted, mut best) = (if self == Self::Min { Ordering::Less } else { Ordering::Greater }, last);
+        let step = |row: u32| {
+            let is_better = || {
+                compare.as_ref().is_none_or(|compare| !is_known(best) || compare(row as usize, best as usize) == wanted)
+            };
+            best = if is_known(row) && is_better() { row } else { best };
+            best
+        };
+        let mut rows: Vec<_> =
+            if self == Self::Next { (0..last).rev().map(step).collect() } else { (0..last).map(step).collect() };
+        if self == Self::Next {
+            rows.reverse();
+        }
+        let result = take(&all, &UInt32Array::from(rows), None)?;
+        Ok(if is_fill || values.data_type().is_null() { result } else { nullif(&result, &is_null(values)?)? })
+    }
+}
+
+fn like<T: ArrowPrimitiveType>(model: &PrimitiveArray<T>, values: PrimitiveArray<T>) -> ArrayRef {
+    Arc::new(values.with_data_type(model.data_type().clone()))
+}
+
+fn fold<T: ArrowPrimitiveType>(
+    handed: Option<&ArrayRef>,
+    values: &PrimitiveArray<T>,
+    step: impl Fn(T::Native, T::Native) -> T::Native,
+) -> Result<ArrayRef> {
+    let mut so_far = handed.and_then(|handed| handed.as_primitive::<T>().iter().next().flatten());
+    let folded: Vec<_> = match (values.nulls().filter(|nulls| nulls.null_count() > 0), so_far) {
+        (None, Some(mut so_far)) => {
+            let next = move |value: &T::Native| {
+                so_far = step(so_far, *value);
+                so_far
+            };
+            values.values().iter().map(next).collect()
+        }
+        _ => {
+            let next = |value: Option<T::Native>| {
+                so_far = value.map(|value| so_far.map_or(value, |so_far| step(so_far, value))).or(so_far);
+                so_far.unwrap_or_default()
+            };
+            values.iter().map(next).collect()
+        }
+    };
+    Ok(like(values, PrimitiveArray::try_new(folded.into(), values.nulls().cloned())?))
+}
+
+/// Makes a column that runs through its own partition one that runs through all, as a SQL window's does.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Offset {
+    running: Running,
+    column: usize,
+    /// For each partition.
+    handed: Rows,
+}
+
+/// An [`Offset`] in one partition.
+pub(crate) struct OwnOffset(Running, usize, ArrayRef);
+
+impl Offset {
+    /// `totals` has each partition's last value.
+    pub fn new(running: Running, column: usize, totals: &ArrayRef) -> Result<Self> {
+        Ok(Self { running, column, handed: Rows(nameless(vec![running.handed(totals)?], totals.len())?) })
+    }
+
+    pub fn of(&self, partition: usize) -> OwnOffset {
+        OwnOffset(self.running, self.column, self.handed.column(0).slice(partition, 1))
+    }
+}
+
+impl OwnOffset {
+    pub fn apply(&self, columns: &mut [ArrayRef]) -> Result<()> {
+        let Self(running, column, handed) = self;
+        let own = columns.get_mut(*column).ok_or_else(|| internal_datafusion_err!("there is no column {column}"))?;
+        if handed.logical_null_count() > 0 {
+            return Ok(());
+        }
+        let values = &*own;
+        let moved = match running {
+            Running::Sum => downcast_primitive_array!(
+                (values, handed) => {
+                    let handed = handed.value(0);
+                    like(values, values.unary(|value| value.add_wrapping(handed)))
+                }
+                (other, _) => return internal_err!("{other} has no sum"),
+            ),
+            _ => running.scan(Some(handed), values)?,
+        };
+        // It is NULL only until the partition's first value.
+        *own = Running::Latest.scan(Some(handed), &moved)?;
+        Ok(())
+    }
+}

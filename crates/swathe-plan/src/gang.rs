@@ -1,0 +1,110 @@
+//! Starts ranks together, and watches them. Dropping their streams ends them all, so one failure is the end of each.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use datafusion::common::{exec_datafusion_err, internal_datafusion_err};
+use datafusion::error::{DataFusionError, Result};
+use futures::future::try_join_all;
+use futures::stream::{BoxStream, SelectAll};
+use futures::{StreamExt, stream};
+use serde::de::DeserializeOwned;
+
+use crate::Messages;
+
+/// A worker, or else the client itself.
+#[derive(Clone, Debug)]
+pub struct Site {
+    /// A worker's `host:port`.
+    pub address: Option<String>,
+    /// Whether it has a GPU that the session may use.
+    pub has_gpu: bool,
+}
+
+/// Where a session's ranks run.
+#[async_trait]
+pub trait Sites: Send + Sync {
+    /// The processes that can hold ranks.
+    async fn sites(&self) -> Result<Vec<Site>>;
+
+    /// Starts a rank at one of them.
+    async fn start_rank(&self, site: &Site, orders: String) -> Result<Messages>;
+}
+
+/// What the ranks of one kind of job say, as JSON.
+pub trait Report: DeserializeOwned + Send + 'static {
+    /// Where a rank fails because its peer has, the first to be heard need not be the cause.
+    const TIME_TO_HEAR_OTHERS: Duration = Duration::ZERO;
+
+    /// Why the rank has failed, if it has.
+    fn failure(&self) -> Option<&str>;
+
+    /// Whether the rank says nothing after it.
+    fn is_last(&self) -> bool;
+
+    /// Whether `cause` may be no more than what a rank makes of a missing peer.
+    fn is_echo(_cause: &str) -> bool {
+        false
+    }
+}
+
+/// Ranks that end when it is dropped.
+pub struct Gang<'a, R> {
+    host: &'a dyn Sites,
+    /// Of each rank.
+    sites: &'a [Site],
+    reports: SelectAll<BoxStream<'static, (usize, Result<R>)>>,
+}
+
+impl<'a, R: Report> Gang<'a, R> {
+    /// It has no ranks yet. Rank `r` will run at `sites[r]`.
+    pub fn new(host: &'a dyn Sites, sites: &'a [Site]) -> Self {
+        Self { host, sites, reports: SelectAll::new() }
+    }
+
+    /// Starts each of these ranks with its orders.
+    pub async fn start(&mut self, orders: Vec<(usize, String)>) -> Result<()> {
+        let (host, sites) = (self.host, self.sites);
+        let start = |(rank, orders): (usize, String)| async move {
+            let next = move |messages: Option<Messages>| async move {
+                let mut messages = messages?;
+                let message = messages.next().await;
+                let text = message.unwrap_or_else(|| Err(exec_datafusion_err!("rank {rank} has ended early")));
+                let report: Result<R> = text.and_then(|text| {
+                    serde_json::from_str(&text).map_err(|error| internal_datafusion_err!("a rank's report: {error}"))
+                });
+                let goes_on = report.as_ref().is_ok_and(|report| !report.is_last());
+                Some(((rank, report), goes_on.then_some(messages)))
+            };
+            Result::<_>::Ok(stream::unfold(Some(host.start_rank(&sites[rank], orders).await?), next).boxed())
+        };
+        self.reports.extend(try_join_all(orders.into_iter().map(start)).await?);
+        Ok(())
+    }
+
+    /// The next report with its rank, or `None` once all have ended. A failure or a lost worker is an error.
+    pub async fn next(&mut self) -> Result<Option<(usize, R)>> {
+        let Some((rank, report)) = self.reports.next().await else { return Ok(None) };
+        let report = report?;
+        match report.failure().map(str::to_string) {
+            Some(cause) => Err(self.first_cause((rank, cause)).await),
+            None => Ok(Some((rank, report))),
+        }
+    }
+
+    /// A lost worker comes before any failure, and an echo after.
+    async fn first_cause(&mut self, first: (usize, String)) -> DataFusionError {
+        let (mut failures, deadline) = (vec![first], tokio::time::Instant::now() + R::TIME_TO_HEAR_OTHERS);
+        while let Ok(Some((rank, report))) = tokio::time::timeout_at(deadline, self.reports.next()).await {
+            match report {
+                Err(lost) => return lost,
+                Ok(report) => failures.extend(report.failure().map(|cause| (rank, cause.to_string()))),
+            }
+        }
+        let (rank, cause) = failures.iter().find(|(_, cause)| !R::is_echo(cause)).unwrap_or(&failures[0]);
+        match &self.sites[*rank].address {
+            Some(address) => exec_datafusion_err!("on the worker at {address}: {cause}"),
+            None => exec_datafusion_err!("{cause}"),
+        }
+    }
+}
