@@ -100,6 +100,22 @@ fn a_lost_private_worker_is_replaced_and_leaves_nothing() {
 }
 
 #[test]
+fn a_program_is_the_worker_that_has_its_function() {
+    let (scratch, own) = (tempfile::tempdir().unwrap(), || Command::new(built("examples/10_own_worker")));
+    let mut scheduler = Started::new(swathe().args(["scheduler", "--port", "0"]));
+    let url = scheduler.says().strip_prefix("scheduler listening on ").unwrap().to_string();
+    let mut worker = Started::new(own().env("TMPDIR", scratch.path()).args(["worker", &url]));
+    assert!(worker.says().starts_with("worker at 127.0.0.1:"));
+    // Each of ten bits is set in half of the numbers.
+    assert!(own().args(["client", &url]).succeeds().contains("| 5120 |"));
+
+    let mut stock = Started::new(swathe().env("TMPDIR", scratch.path()).args(["worker", "--cluster", &url]));
+    let address = stock.says().split(' ').nth(2).unwrap().to_string();
+    let refused = own().args(["client", &url]).ran();
+    assert!(refused.err.contains(&format!("on the worker at {address}: there is no function 'ones'")), "{refused:?}");
+}
+
+#[test]
 fn a_cluster_by_hand_mixes_cpu_and_gpu_workers_and_outlives_its_clients() {
     let scratch = tempfile::tempdir().unwrap();
     let mut scheduler = Started::new(swathe().args(["scheduler", "--port", "0"]));

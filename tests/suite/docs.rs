@@ -43,6 +43,23 @@ fn sql_and_shell_examples_run() {
     assert!(examples >= 5);
 }
 
+/// Each with a part of what it prints. At minute 180 the last five loads are 176, 177, 178, the spike and 180.
+const ON_PARTITIONS: [(&str, &str); 5] = [
+    ("05_rolling_features", "T03:00:00 | 180.0 | 178.0  | 200142.2 | -999820.0 | 1000000.0 |"),
+    ("06_heat_equation", "verified"),
+    ("07_k_means", "verified"),
+    ("08_stream", "verified"),
+    ("09_random_access", "verified"),
+];
+
+#[test]
+fn examples_of_partitions_run_locally_and_on_workers() {
+    for ((name, part), workers) in ON_PARTITIONS.iter().flat_map(|example| [(example, None), (example, Some("2"))]) {
+        let output = Command::new(built(&format!("examples/{name}"))).args(workers).succeeds();
+        assert!(output.contains(part), "{name}: {output}");
+    }
+}
+
 #[test]
 fn rust_examples_run() {
     // The fares of day 0 are those of the multiples of 7 below 100,000, where they are positive.
@@ -52,8 +69,9 @@ fn rust_examples_run() {
         ("02_dataframes", "HashJoinExec".into()),
         ("03_arrow_and_sql", "73.4 °F\n1 row".into()),
     ];
-    // `models.rs` runs the last, which needs data.
-    assert_eq!(glob::glob(root().join("examples/*.rs").to_str().unwrap()).unwrap().count(), expected.len() + 1);
+    // `models.rs` runs the one that needs data, and `cluster.rs` the one that needs a scheduler.
+    let count = glob::glob(root().join("examples/*.rs").to_str().unwrap()).unwrap().count();
+    assert_eq!(count, expected.len() + ON_PARTITIONS.len() + 2);
     for (name, part) in expected {
         let output = Command::new(built(&format!("examples/{name}"))).succeeds();
         assert!(output.contains(&part), "{output}");
