@@ -8,6 +8,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{EmptyRelation, Expr, FetchType, Limit, LogicalPlan, SkipType, SortExpr};
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::filter::FilterExec;
@@ -161,7 +162,9 @@ impl Lowering<'_> {
     }
 
     async fn narrow(&self, parts: Parts, plan: &LogicalPlan) -> Result<Parts> {
-        let (schema, line) = (plan.schema().inner(), plan.display().to_string());
+        // The names of nodes mean nothing to a user.
+        let shown = plan.clone().map_expressions(|expr| Ok(Transformed::yes(unnormalize_col(expr))));
+        let (schema, line) = (plan.schema().inner(), shown.as_ref().map_or(plan, |shown| &shown.data).display().to_string());
         Ok(match plan {
             LogicalPlan::Projection(projection) => {
                 let is_computed =

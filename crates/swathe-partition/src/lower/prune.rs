@@ -84,7 +84,8 @@ fn by_range(parts: &Parts, divisions: &Divisions, filter: Arc<dyn PhysicalExpr>)
     let bound = |division: Option<usize>| {
         let value =
             division.filter(|at| *at < values.len()).and_then(|at| ScalarValue::try_from_array(values, at).ok());
-        value.filter(|value| !value.is_null()).map_or(Precision::Absent, Precision::Exact)
+        // With a bound of no type among them, DataFusion would drop all.
+        value.or_else(|| ScalarValue::try_new_null(values.data_type()).ok()).map_or(Precision::Absent, Precision::Exact)
     };
     let statistics = |partition: usize| {
         let (mut statistics, [start, end]) =
