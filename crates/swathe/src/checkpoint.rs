@@ -14,7 +14,8 @@ use crate::{DataFrame, Result};
 impl DataFrame {
     /// Stores the rows in a folder below `location`, and gives a frame that reads them from there. A later step that
     /// has to start again, as after the loss of a worker, starts from that folder. So does the same program when it is
-    /// run again, unless its steps or the files that they read have changed, or any step is a partition-level one.
+    /// run again, unless its steps or the files that they read have changed, or any step is a
+    /// partition-level one or calls a function of yours.
     ///
     /// The order of the rows is not kept. Nothing is ever removed: delete `location` when the pipeline has ended.
     pub async fn checkpoint(self, location: impl AsRef<Path>) -> Result<Self> {

@@ -145,3 +145,7 @@ impl DataFrame {
         self.step(|state, plan| node::call(state, plan, function, Each::Rank))
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/partitions.md")]
+struct Guide;
