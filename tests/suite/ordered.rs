@@ -285,6 +285,12 @@ async fn ordered_operations_name_their_columns_and_their_faults() {
     assert_eq!(lines(frame().with_column("n", col("n").shift(i64::MIN))).await, ["NULL"; 5]);
     assert_eq!(lines(frame().select([col("n").rolling_count(Rolling::rows(u64::MAX).centered())])).await, ["5"; 5]);
 
+    // A column that is replaced is read as it then is, and those that read no other's result are made together.
+    let chain = frame().with_column("a", col("n").shift(1) + lit(1)).unwrap().with_row_index("i").unwrap();
+    let chain = chain.with_column("n", col("n").cum_sum()).unwrap().with_column("b", col("n").diff(1)).unwrap();
+    assert!(chain.clone().explain().await.unwrap().contains("in order: shift_1, row_index, cum_sum\n"));
+    assert_eq!(lines(Ok(chain)).await, ["0 NULL 0 NULL", "1 1 1 1", "3 2 2 2", "6 3 3 3", "10 4 4 4"]);
+
     let second = Duration::from_secs(1);
     let by = |time: &str| Rolling::time(frame().expr(time).unwrap(), second);
     let cases = [

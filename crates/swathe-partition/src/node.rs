@@ -9,7 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytesize::ByteSize;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -23,7 +23,6 @@ use datafusion::logical_expr::{
 use swathe_plan::Plan;
 use swathe_plan::floats::comparable;
 
-use crate::batches::extended;
 use crate::divisions::Divisions;
 use crate::functions::Kind;
 use crate::keys::Key;
@@ -133,6 +132,15 @@ impl Node {
 /// DataFusion takes two scans of one name for the same.
 pub(crate) fn table_name() -> String {
     format!("partitions_{:x}", crate::new_id())
+}
+
+/// The position of the column that `expr` is, if it is one.
+pub(crate) fn column_of(expr: &Expr, schema: &DFSchema) -> Option<usize> {
+    match expr {
+        Expr::Alias(alias) => column_of(&alias.expr, schema),
+        Expr::Column(column) => schema.maybe_index_of_column(column),
+        _ => None,
+    }
 }
 
 pub(crate) fn has_subquery(expr: &Expr) -> bool {
@@ -263,31 +271,12 @@ pub fn repartition(
     passing_on(input, Operation::Repartition(target))
 }
 
-/// Each call has the positions of its arguments, and the name of its result.
-pub(crate) fn ordered(
-    state: &SessionState,
-    input: LogicalPlan,
-    calls: Vec<(Ordered, Vec<usize>, String)>,
-) -> Result<LogicalPlan> {
-    let input = settled(state, input)?;
-    let added = |(operation, arguments, name): &(Ordered, Vec<usize>, String)| {
-        let mut fields = arguments.iter().map(|at| input.schema().field(*at));
-        let result = operation.result(fields.next().map_or(&DataType::Null, |field| field.data_type()))?;
-        fields.try_for_each(|time| tick_of(time.name(), time.data_type()).map(drop))?;
-        Ok(Field::new(name, result, *operation != Ordered::RowIndex))
-    };
-    let added = extended(&Schema::empty(), calls.iter().map(added).collect::<Result<Vec<_>>>()?);
-    let schema = input.schema().join(&DFSchema::try_from(added)?)?;
-    let calls = calls.into_iter().map(|(operation, arguments, _)| (operation, arguments)).collect();
-    Node::plan(Step::Over(Box::new(input), Operation::Ordered(calls)), &schema)
-}
-
 /// With a last column of each row's position.
 pub fn row_index(state: &SessionState, input: LogicalPlan, name: &str) -> Result<LogicalPlan> {
     if input.schema().has_column_with_unqualified_name(name) {
         return plan_err!("the row index cannot be called {name}, which is a column already");
     }
-    ordered(state, input, vec![(Ordered::RowIndex, Vec::new(), name.to_string())])
+    crate::ordered::add_columns(state, input, vec![(Ordered::RowIndex, Vec::new(), name.to_string())])
 }
 
 /// The `count` partitions of a table in memory.

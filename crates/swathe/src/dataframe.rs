@@ -12,7 +12,7 @@ use datafusion::common::{Column, DFSchema, TableReference, plan_datafusion_err};
 use datafusion::dataframe::DataFrame as Inner;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use futures::TryStreamExt;
-use swathe_partition::take_marked;
+use swathe_partition::{has_mark, take_marked};
 use swathe_table::find_name;
 
 use crate::execution::Source;
@@ -80,13 +80,12 @@ impl DataFrame {
     /// These expressions, as the only columns.
     pub fn select(self, columns: impl IntoIterator<Item = Expr>) -> Result<Self> {
         let mut columns = self.spelt(columns)?;
+        if !columns.iter().any(has_mark) {
+            return self.then(|inner| inner.select(columns));
+        }
         let names: Vec<_> = columns.iter().map(|column| NamePreserver::new_for_projection().save(column)).collect();
-        let (state, plan) = self.inner.into_parts();
-        let Some(widened) = take_marked(&state, &plan, &mut columns)? else {
-            return Ok(Self { inner: Inner::new(state, plan).select(columns)?, session: self.session });
-        };
-        let columns = names.into_iter().zip(columns).map(|(name, column)| name.restore(column));
-        self.session.frame(widened).then(|inner| inner.select(columns))
+        let widened = self.step(|state, plan| take_marked(state, plan, &mut columns))?;
+        widened.then(|inner| inner.select(names.into_iter().zip(columns).map(|(name, column)| name.restore(column))))
     }
 
     /// The rows for which `condition` is true.
@@ -105,17 +104,13 @@ impl DataFrame {
         expr: Expr,
         step: impl FnOnce(Inner, Expr) -> datafusion::error::Result<Inner>,
     ) -> Result<Self> {
-        let mut expr = [spell(expr, self.inner.schema())?];
-        let (state, plan) = self.inner.into_parts();
-        let widened = take_marked(&state, &plan, &mut expr)?;
-        let added = widened.as_ref().map(|all| all.schema().columns().split_off(plan.schema().fields().len()));
-        let [expr] = expr;
-        let inner = step(Inner::new(state, widened.unwrap_or(plan)), expr)?;
-        let frame = Self { inner, session: self.session };
-        match added {
-            Some(added) => frame.drop_columns(added.iter().map(Column::name)),
-            None => Ok(frame),
+        let (mut expr, width) = (spell(expr, self.inner.schema())?, self.inner.schema().fields().len());
+        if !has_mark(&expr) {
+            return self.then(|inner| step(inner, expr));
         }
+        let widened = self.step(|state, plan| take_marked(state, plan, std::slice::from_mut(&mut expr)))?;
+        let added = widened.inner.schema().columns().split_off(width);
+        widened.then(|inner| step(inner, expr))?.drop_columns(added.iter().map(Column::name))
     }
 
     /// Renames the column called exactly `from`.

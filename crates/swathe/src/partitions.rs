@@ -2,8 +2,8 @@
 //! the guide.
 //!
 //! A frame's order is that of its partitions, and of the rows in each. Reading, `sort`, a range layout and a union set
-//! it. `select`, `with_column`, `filter`, `limit`, `explode` and all that is here keep it. After a join, a grouping
-//! or a hash layout it is not fixed.
+//! it. `select`, `with_column`, `filter`, `limit`, `explode` and all that is here keep it. After a join, a grouping,
+//! a window with `over` or a hash layout it is not fixed.
 
 use std::sync::Arc;
 

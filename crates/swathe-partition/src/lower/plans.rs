@@ -22,7 +22,7 @@ use super::Lowering;
 use super::parts::{Lie, Parts};
 use crate::divisions::Ties;
 use crate::keys::Key;
-use crate::node::{Node, has_subquery};
+use crate::node::{Node, column_of, has_subquery};
 use crate::run::{Recipe, Source, Step, piece_count};
 use crate::wire::Operators;
 
@@ -57,14 +57,6 @@ pub(super) fn bare_key(key: &SortExpr) -> &Expr {
     match &key.expr {
         Expr::ScalarFunction(call) if call.name() == floats::KEY => &call.args[0],
         other => other,
-    }
-}
-
-pub(super) fn column_of(expr: &Expr, schema: &DFSchema) -> Option<usize> {
-    match expr {
-        Expr::Alias(alias) => column_of(&alias.expr, schema),
-        Expr::Column(column) => schema.maybe_index_of_column(column),
-        _ => None,
     }
 }
 
@@ -164,7 +156,8 @@ impl Lowering<'_> {
     async fn narrow(&self, parts: Parts, plan: &LogicalPlan) -> Result<Parts> {
         // The names of nodes mean nothing to a user.
         let shown = plan.clone().map_expressions(|expr| Ok(Transformed::yes(unnormalize_col(expr))));
-        let (schema, line) = (plan.schema().inner(), shown.as_ref().map_or(plan, |shown| &shown.data).display().to_string());
+        let (schema, line) =
+            (plan.schema().inner(), shown.as_ref().map_or(plan, |shown| &shown.data).display().to_string());
         Ok(match plan {
             LogicalPlan::Projection(projection) => {
                 let is_computed =

@@ -5,7 +5,8 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
 use datafusion::logical_expr::{Expr, ExprSchemable, WindowFrameBound, WindowFrameUnits};
 
-use super::plans::{bare_key, column_of};
+use super::plans::bare_key;
+use crate::node::column_of;
 use crate::ordered::{Running, tick_of, whole_ticks};
 use crate::run::chunks::Reach;
 

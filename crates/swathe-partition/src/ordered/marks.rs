@@ -1,6 +1,8 @@
 //! An ordered operation in an expression is a call that only marks its place. A frame takes such calls out, and makes
 //! a column for each.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, plan_err};
@@ -11,8 +13,10 @@ use datafusion::logical_expr::{
     Volatility,
 };
 
-use super::Ordered;
-use crate::node;
+use super::{Ordered, add_columns};
+
+/// Tells apart the columns that are made for marks.
+static MADE: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Mark {
@@ -51,13 +55,14 @@ fn as_mark(expr: &Expr) -> Option<(&Ordered, &[Expr])> {
     Some((&call.func.inner().downcast_ref::<Mark>()?.operation, &call.args))
 }
 
-/// `plan` with a column for each marked operation, and `exprs` reading those. `None` if there is no mark.
-pub fn take_marked(state: &SessionState, plan: &LogicalPlan, exprs: &mut [Expr]) -> Result<Option<LogicalPlan>> {
-    let has_mark = |expr: &Expr| expr.exists(|part| Ok(as_mark(part).is_some())).unwrap_or(false);
-    if !exprs.iter().any(has_mark) {
-        return Ok(None);
-    }
-    let mut plan = plan.clone();
+/// Whether `expr` has an ordered operation in it.
+pub fn has_mark(expr: &Expr) -> bool {
+    expr.exists(|part| Ok(as_mark(part).is_some())).unwrap_or(false)
+}
+
+/// `plan` with more columns for the marked operations, and `exprs` reading those.
+pub fn take_marked(state: &SessionState, mut plan: LogicalPlan, exprs: &mut [Expr]) -> Result<LogicalPlan> {
+    let fresh = |name: &str| format!("{name} #{}", MADE.fetch_add(1, Ordering::Relaxed));
     while exprs.iter().any(has_mark) {
         let width = plan.schema().fields().len();
         let (mut calls, mut found, mut computed) = (Vec::new(), Vec::<(Expr, String)>::new(), Vec::new());
@@ -72,11 +77,11 @@ pub fn take_marked(state: &SessionState, plan: &LogicalPlan, exprs: &mut [Expr])
             let mut position = |argument: &Expr| match argument {
                 Expr::Column(column) => plan.schema().index_of_column(column),
                 other => {
-                    computed.push(other.clone().alias(format!("argument #{}", width + computed.len())));
+                    computed.push(other.clone().alias(fresh("argument")));
                     Ok(width + computed.len() - 1)
                 }
             };
-            let name = format!("{} #{}", operation.name(), width + calls.len());
+            let name = fresh(&operation.name());
             calls.push((operation.clone(), arguments.iter().map(&mut position).collect::<Result<_>>()?, name.clone()));
             found.push((expr, name.clone()));
             Ok(Transformed::yes(Column::new_unqualified(name).into()))
@@ -88,7 +93,7 @@ pub fn take_marked(state: &SessionState, plan: &LogicalPlan, exprs: &mut [Expr])
             let all = plan.schema().columns().into_iter().map(Expr::from).chain(computed).collect::<Vec<_>>();
             plan = LogicalPlanBuilder::from(plan).project(all)?.build()?;
         }
-        plan = node::ordered(state, plan, calls)?;
+        plan = add_columns(state, plan, calls)?;
     }
-    Ok(Some(plan))
+    Ok(plan)
 }

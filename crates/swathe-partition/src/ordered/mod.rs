@@ -1,5 +1,6 @@
 //! Operations that follow the order of a frame's rows, across its partitions.
 
+mod columns;
 mod marks;
 mod rolling;
 mod running;
@@ -15,7 +16,8 @@ use datafusion::common::{internal_datafusion_err, plan_err};
 use datafusion::error::Result;
 use serde::{Deserialize, Serialize};
 
-pub use marks::{mark, take_marked};
+pub(crate) use columns::add_columns;
+pub use marks::{has_mark, mark, take_marked};
 pub use rolling::{Rolling, Statistic};
 pub(crate) use running::{Offset, Running};
 
