@@ -143,6 +143,8 @@ const WINDOWS: &[&str] = &[
     "row_number() OVER (ORDER BY n, id), ntile(4) OVER (ORDER BY n, id), ntile(100) OVER (ORDER BY n, id)",
     "rank() OVER w, dense_rank() OVER w, percent_rank() OVER w, cume_dist() OVER w",
     "sum(n) OVER w, sum(d) OVER w, count(*) OVER w, count(s) OVER w, avg(x) OVER w, min(s) OVER w, max(x) OVER w",
+    "sum(n) FILTER (WHERE x > 0) OVER w, count(*) FILTER (WHERE n % 2 = 0) OVER w, first_value(s) OVER (ORDER BY id DESC)",
+    "last_value(s IGNORE NULLS) OVER (ORDER BY id), first_value(n IGNORE NULLS) OVER (ORDER BY id ROWS 2 PRECEDING)",
     "sum(x) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING), min(n) OVER (ORDER BY id), lag(s, 9, 'none') OVER (ORDER BY id), lead(n) OVER (ORDER BY id)",
     "avg(x) OVER (ORDER BY id DESC ROWS BETWEEN 7 PRECEDING AND 2 FOLLOWING), first_value(s) OVER (ORDER BY id DESC ROWS BETWEEN 3 FOLLOWING AND 5 FOLLOWING)",
     "sum(id) OVER (ORDER BY n RANGE BETWEEN 6 PRECEDING AND 2 FOLLOWING), count(*) OVER (ORDER BY n DESC RANGE 3 PRECEDING)",
@@ -179,6 +181,14 @@ async fn sql_windows_run_over_ranges() {
 #[tokio::test]
 async fn sql_windows_run_over_ranges_on_a_cluster() {
     windows_agree(CLUSTER, 3).await;
+}
+
+#[tokio::test]
+async fn a_running_mean_of_decimals_drops_its_last_digits() {
+    let folder = Folder::new(CLUSTER).await;
+    let sql = "SELECT avg(CAST(d AS DECIMAL(5, 1))) OVER (ORDER BY id) FROM (VALUES (0, NULL), (1, 1), (2, 1), (3, 0), (4, -7), (5, 0), (6, 1)) t(id, d)";
+    assert_eq!(folder.query(sql).await, ["-0.66666", "-1", "-1.25", "0.66666", "1", "1", "NULL"]);
+    assert!(folder.explain(sql).await.contains("window over ranges"));
 }
 
 async fn as_of_agrees(mode: Mode, count: usize) {

@@ -23,7 +23,7 @@ pub use functions::{Accumulator, Block, Function, FunctionError, Partition, inst
 pub use layout::{Layout, Overlap, Partitioning};
 pub use lower::{Host, Lowering, Persisted, Root};
 pub use map::Map;
-pub use ordered::{Ordered, Rolling, Statistic, has_mark, mark, take_marked};
+pub use ordered::{Ordered, Rolling, Statistic, has_mark, mark, take_marked, tick_of};
 pub use run::{PartitionsCodec, PartitionsExec};
 pub use spmd::{Rank, Reduction, Starter};
 pub use store::Store;

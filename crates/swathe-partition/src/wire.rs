@@ -1,5 +1,6 @@
 //! What lets a recipe travel to a worker. In one process nothing is ever encoded.
 
+use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
@@ -9,13 +10,13 @@ use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use datafusion_proto::bytes::{
-    physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_extension_codec,
-};
-use datafusion_proto::physical_plan::ComposedPhysicalExtensionCodec;
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
+use datafusion_proto::bytes::physical_plan_from_bytes_with_extension_codec;
+use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use swathe_plan::Plan;
 use swathe_plan::batches::{compact_batch, write_ipc};
+use swathe_plan::encoding::{encode, restore_window};
 use swathe_table::ScanCodec;
 
 use crate::PartitionsCodec;
@@ -104,8 +105,51 @@ pub(crate) struct Operators {
     bytes: Vec<u8>,
 }
 
-fn codec() -> ComposedPhysicalExtensionCodec {
-    ComposedPhysicalExtensionCodec::new(vec![Arc::new(PartitionsCodec), Arc::new(ScanCodec)])
+/// For scans and users' functions. With a task's functions, it also restores windows.
+#[derive(Debug)]
+struct Codec(HashMap<String, Arc<WindowUDF>>);
+
+impl PhysicalExtensionCodec for Codec {
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[Plan],
+        context: &TaskContext,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<Plan> {
+        ScanCodec.try_decode(bytes, inputs, context, converter)
+    }
+
+    fn try_encode(
+        &self,
+        plan: Plan,
+        bytes: &mut Vec<u8>,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<()> {
+        ScanCodec.try_encode(plan, bytes, converter)
+    }
+
+    fn try_encode_udf(&self, function: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {
+        PartitionsCodec.try_encode_udf(function, bytes)
+    }
+
+    fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
+        PartitionsCodec.try_decode_udf(name, bytes)
+    }
+
+    fn try_encode_udaf(&self, function: &AggregateUDF, bytes: &mut Vec<u8>) -> Result<()> {
+        PartitionsCodec.try_encode_udaf(function, bytes)
+    }
+
+    fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
+        PartitionsCodec.try_decode_udaf(name, bytes)
+    }
+
+    fn try_decode_udwf(&self, name: &str, options: &[u8]) -> Result<Arc<WindowUDF>> {
+        let function =
+            self.0.get(name).ok_or_else(|| internal_datafusion_err!("there is no window function {name}"))?;
+        Ok(restore_window(Arc::clone(function), options))
+    }
 }
 
 impl Operators {
@@ -117,7 +161,11 @@ impl Operators {
         if let Some(plan) = self.plan.get() {
             return Ok(plan);
         }
-        let plan = physical_plan_from_bytes_with_extension_codec(&self.bytes, context, &codec())?;
+        let plan = physical_plan_from_bytes_with_extension_codec(
+            &self.bytes,
+            context,
+            &Codec(context.window_functions().clone()),
+        )?;
         Ok(self.plan.get_or_init(|| plan))
     }
 }
@@ -125,7 +173,7 @@ impl Operators {
 impl Serialize for Operators {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Some(plan) = self.plan.get() else { return serializer.serialize_bytes(&self.bytes) };
-        let bytes = physical_plan_to_bytes_with_extension_codec(Arc::clone(plan), &codec());
+        let bytes = encode(Arc::clone(plan), &Codec(HashMap::new()));
         serializer.serialize_bytes(&bytes.map_err(ser::Error::custom)?)
     }
 }

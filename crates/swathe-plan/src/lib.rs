@@ -3,6 +3,7 @@
 
 pub mod batches;
 pub mod cache;
+pub mod encoding;
 mod engine;
 mod explain;
 mod false_constants;

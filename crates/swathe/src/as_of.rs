@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{ScalarValue, plan_datafusion_err};
 use datafusion::functions::core::expr_fn::{get_field, named_struct};
 use datafusion::logical_expr::binary::type_union_resolution;
+use swathe_partition::tick_of;
 
 use crate::expr::{Expr, ExprExt, cast, ident, lit, when};
 use crate::{DataFrame, Result};
@@ -64,14 +65,7 @@ impl AsOf {
 
     /// How far `later` is from `earlier`, and the most that it may be.
     fn distance(&self, earlier: Expr, later: Expr, of: &DataType) -> Result<(Expr, Option<Expr>)> {
-        let tick: u128 = match of {
-            DataType::Timestamp(TimeUnit::Nanosecond, _) => 1,
-            DataType::Timestamp(TimeUnit::Microsecond, _) => 1000,
-            DataType::Timestamp(TimeUnit::Millisecond, _) | DataType::Date64 => 1_000_000,
-            DataType::Timestamp(TimeUnit::Second, _) => 1_000_000_000,
-            DataType::Date32 => 86_400_000_000_000,
-            _ => 0,
-        };
+        let tick = tick_of(&self.on, of).unwrap_or(0);
         let most = match self.tolerance {
             Some(Tolerance::Time(time)) if tick > 0 => {
                 Some(lit(u64::try_from(time.as_nanos() / tick).unwrap_or(u64::MAX)))

@@ -7,7 +7,6 @@
 
 mod explain;
 mod fragment;
-mod window_options;
 mod wire;
 
 use std::sync::Arc;
@@ -99,7 +98,7 @@ impl Part {
     }
 
     pub fn encode(&self, engine: &Engine) -> Result<Vec<u8>> {
-        wire::encode(self.seal(&self.root, engine)?, &ClusterCodec::new(engine))
+        swathe_plan::encoding::encode(self.seal(&self.root, engine)?, &ClusterCodec::new(engine))
     }
 
     fn seal(&self, fragment: &Fragment, engine: &Engine) -> Result<Plan> {

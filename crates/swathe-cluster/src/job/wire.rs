@@ -2,35 +2,19 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::{ScalarValue, internal_datafusion_err, not_impl_err};
+use datafusion::common::{internal_datafusion_err, not_impl_err};
 use datafusion::error::Result;
-use datafusion::execution::TaskContext;
-use datafusion::logical_expr::{AggregateUDF, ColumnarValue, ScalarUDF, WindowUDF};
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::lit;
-use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion::execution::{FunctionRegistry, TaskContext};
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 use datafusion::physical_plan::displayable;
-use datafusion_proto::bytes::{
-    physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_proto_converter,
-};
-use datafusion_proto::physical_plan::to_proto::serialize_physical_expr_with_converter;
-use datafusion_proto::physical_plan::{
-    PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalPlanNodeExt, PhysicalProtoConverterExtension,
-};
-use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalPlanNode};
+use datafusion_proto::bytes::physical_plan_from_bytes_with_extension_codec;
+use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use swathe_plan::encoding::{encode, restore_window};
 use swathe_plan::stages::{Fragment, InputExec, InputFacts};
 use swathe_plan::{Engine, Plan, operators};
 
-use super::window_options;
-
 /// An input's JSON follows this byte. The engine's own codec must not start with it.
 const INPUT_MARK: u8 = 0;
-
-pub(super) fn encode(plan: Plan, codec: &dyn PhysicalExtensionCodec) -> Result<Vec<u8>> {
-    Ok(physical_plan_to_bytes_with_proto_converter(plan, codec, &Encoder)?.into())
-}
 
 pub(super) fn encode_fragment(fragment: &Fragment, engine: &Engine) -> Result<Vec<u8>> {
     encode(Arc::clone(&fragment.plan), &FragmentCodec { engine: engine.clone(), sources: Vec::new() })
@@ -60,51 +44,6 @@ pub(super) fn check_round_trip(fragment: &Fragment, engine: &Engine) -> Result<(
         Some((a, b)) => not_impl_err!("`{a}` would reach a worker as `{b}`"),
         None if sent.len() != arrived.len() => not_impl_err!("its operators would not all reach a worker"),
         None => Ok(()),
-    }
-}
-
-/// DataFusion's encoding, with subqueries' values put in and windows' options kept.
-struct Encoder;
-
-impl PhysicalProtoConverterExtension for Encoder {
-    fn execution_plan_to_proto(&self, plan: &Plan, codec: &dyn PhysicalExtensionCodec) -> Result<PhysicalPlanNode> {
-        let mut node = PhysicalPlanNode::try_from_physical_plan_with_converter(Arc::clone(plan), codec, self)?;
-        window_options::record(plan, &mut node)?;
-        Ok(node)
-    }
-
-    fn physical_expr_to_proto(
-        &self,
-        expr: &Arc<dyn PhysicalExpr>,
-        codec: &dyn PhysicalExtensionCodec,
-    ) -> Result<PhysicalExprNode> {
-        if !expr.is::<ScalarSubqueryExpr>() {
-            return serialize_physical_expr_with_converter(expr, codec, self);
-        }
-        let no_rows = RecordBatch::new_empty(Arc::new(Schema::empty()));
-        let value = match expr.evaluate(&no_rows) {
-            Ok(ColumnarValue::Scalar(value)) => value,
-            // The plan is only being checked, and its subqueries have yet to run.
-            _ => ScalarValue::try_new_null(&expr.data_type(no_rows.schema_ref())?)?,
-        };
-        serialize_physical_expr_with_converter(&lit(value), codec, self)
-    }
-
-    fn proto_to_execution_plan(
-        &self,
-        node: &PhysicalPlanNode,
-        context: &PhysicalPlanDecodeContext<'_>,
-    ) -> Result<Plan> {
-        self.default_proto_to_execution_plan(node, context)
-    }
-
-    fn proto_to_physical_expr(
-        &self,
-        node: &PhysicalExprNode,
-        schema: &Schema,
-        context: &PhysicalPlanDecodeContext<'_>,
-    ) -> Result<Arc<dyn PhysicalExpr>> {
-        self.default_proto_to_physical_expr(node, schema, context)
     }
 }
 
@@ -147,7 +86,7 @@ impl PhysicalExtensionCodec for FragmentCodec {
     }
 
     fn try_decode_udwf(&self, name: &str, options: &[u8]) -> Result<Arc<WindowUDF>> {
-        window_options::restore(&self.engine.state, name, options)
+        Ok(restore_window(self.engine.state.udwf(name)?, options))
     }
 
     fn try_encode_udf(&self, function: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {

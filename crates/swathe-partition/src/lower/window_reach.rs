@@ -2,7 +2,7 @@
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
+use datafusion::logical_expr::expr::{Case, NullTreatment, WindowFunction};
 use datafusion::logical_expr::{Expr, ExprSchemable, WindowFrameBound, WindowFrameUnits};
 
 use super::plans::bare_key;
@@ -20,8 +20,10 @@ pub(super) enum Need {
     Last(Running),
     /// How many rows those have.
     Count,
-    /// These follow from the above and the number of rows.
-    Mean,
+    /// Its value in the first row of all.
+    First,
+    /// These follow from the above and the number of rows. A mean of decimals has its precision and scale.
+    Mean(Option<(u8, i8)>),
     PercentRank,
     CumeDist,
     Ntile(u64),
@@ -38,12 +40,24 @@ fn literal(expr: &Expr) -> Option<i64> {
     whole(expr.as_literal()?)
 }
 
+/// `call` with its FILTER as part of its argument, if it is an aggregate that leaves out NULLs.
+pub(super) fn unfiltered(mut call: WindowFunction) -> WindowFunction {
+    if let ([argument], true) =
+        (&mut call.params.args[..], ["count", "sum", "min", "max", "avg"].contains(&call.fun.name()))
+        && let Some(filter) = call.params.filter.take()
+    {
+        *argument = Expr::Case(Case::new(None, vec![(filter, Box::new(std::mem::take(argument)))], None));
+    }
+    call
+}
+
 /// With whether rows that tie have to be in one partition. `None` if it has to see all rows.
 pub(super) fn need(call: &WindowFunction, input: &DFSchema) -> Option<(Need, bool)> {
     let (given, frame) = (&call.params, &call.params.window_frame);
-    if given.distinct || given.filter.is_some() || given.null_treatment == Some(NullTreatment::IgnoreNulls) {
+    if given.distinct || given.filter.is_some() {
         return None;
     }
+    let skips_nulls = given.null_treatment == Some(NullTreatment::IgnoreNulls);
     let by_peers = frame.units != WindowFrameUnits::Rows;
     let is_running = frame.start_bound.is_unbounded() && frame.end_bound == WindowFrameBound::CurrentRow;
     let of = given.args.first().and_then(|argument| argument.get_type(input).ok());
@@ -55,6 +69,9 @@ pub(super) fn need(call: &WindowFunction, input: &DFSchema) -> Option<(Need, boo
         "percent_rank" => (Need::PercentRank, true),
         "cume_dist" => (Need::CumeDist, true),
         "ntile" => (Need::Ntile(literal(given.args.first()?).filter(|tiles| *tiles > 0)?.unsigned_abs()), false),
+        "first_value" if is_running && !skips_nulls => (Need::First, false),
+        "last_value" if is_running && skips_nulls => (Need::Last(Running::Latest), by_peers),
+        "lag" | "lead" if skips_nulls => return None,
         name @ ("lag" | "lead") => {
             let rows = given.args.get(1).map_or(Some(1), literal)?;
             let (back, on) =
@@ -65,7 +82,14 @@ pub(super) fn need(call: &WindowFunction, input: &DFSchema) -> Option<(Need, boo
         "sum" if is_running && is_sum => (Need::Last(Running::Sum), by_peers),
         "min" if is_running && !of.as_ref()?.is_nested() => (Need::Last(Running::Min), by_peers),
         "max" if is_running && !of.as_ref()?.is_nested() => (Need::Last(Running::Max), by_peers),
-        "avg" if is_running && of == Some(DataType::Float64) => (Need::Mean, by_peers),
+        "avg" if is_running && of == Some(DataType::Float64) => (Need::Mean(None), by_peers),
+        // With more digits, dividing could overflow where `avg` would not.
+        "avg" if is_running => match of? {
+            DataType::Decimal128(digits @ ..=18, scale @ 0..=10) => {
+                (Need::Mean(Some((digits + 4, scale + 4))), by_peers)
+            }
+            _ => return None,
+        },
         _ if frame.start_bound.is_unbounded() || frame.end_bound.is_unbounded() => return None,
         _ => (Need::Near(near(call, input)?), by_peers),
     })

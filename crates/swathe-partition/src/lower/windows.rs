@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, UInt64Array, new_null_array};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Column, DFSchemaRef};
+use datafusion::common::{Column, DFSchemaRef, ScalarValue};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::{count::count_udaf, sum::sum_udaf};
 use datafusion::functions_window::{rank::rank_udwf, row_number::row_number_udwf};
@@ -18,13 +18,14 @@ use super::held::Held;
 use super::ordered::Runs;
 use super::parts::Parts;
 use super::plans::stand_in;
-use super::window_reach::{Need, need};
+use super::window_reach::{Need, need, unfiltered};
 use crate::batches::joined;
 use crate::divisions::Ties;
 use crate::node::has_subquery;
 use crate::ordered::{Offset, Running};
 use crate::run::Step;
 use crate::run::chunks::Work;
+use crate::store::Slice;
 use crate::wire::Operators;
 
 pub(super) struct Split {
@@ -62,14 +63,19 @@ fn finish(call: WindowFunction, need: Need, near: &mut Group, running: &mut Grou
     };
     let double = |value: &Expr| cast(value.clone(), DataType::Float64);
     match need {
-        Need::Near(_) | Need::Last(_) | Need::Count => {
+        Need::Near(_) | Need::Last(_) | Need::Count | Need::First => {
             let column = if matches!(need, Need::Near(_)) { near } else { running }.add(call, need);
             Box::new(move |_| Ok(column.clone()))
         }
-        Need::Mean => {
+        Need::Mean(decimal) => {
             let [sum, count] = [sum_udaf(), count_udaf()]
                 .map(|part| running.add(instead(part.into(), call.params.args.clone()), Need::Last(Running::Sum)));
-            Box::new(move |_| Ok(sum.clone() / double(&count)))
+            let Some((digits, scale)) = decimal else { return Box::new(move |_| Ok(sum.clone() / double(&count))) };
+            // `avg` drops the digits past its scale, and a cast would round them. So the remainder goes first.
+            let (sum, count) = (cast(sum, DataType::Decimal128(38, scale)), cast(count, DataType::Decimal128(19, 0)));
+            let step = count.clone() * lit(ScalarValue::Decimal128(Some(1), scale.unsigned_abs(), scale));
+            let mean = cast((sum.clone() - sum % step) / count, DataType::Decimal128(digits, scale));
+            Box::new(move |_| Ok(mean.clone()))
         }
         Need::PercentRank => {
             let rank = running.add(instead(rank_udwf().into(), Vec::new()), Need::Count);
@@ -98,6 +104,7 @@ impl Lowering<'_> {
         let (mut calls, mut ties) = (Vec::<(WindowFunction, Need)>::new(), Ties::MayPart);
         for expr in window.window_expr.iter().filter(|_| self.splits_windows) {
             let Expr::WindowFunction(call) = expr.clone().unalias_nested().data else { return None };
+            let call = unfiltered(*call);
             let order = &call.params.order_by;
             let is_alike = calls.first().is_none_or(|(first, _)| first.params.order_by == *order);
             let is_ordered = order.iter().any(|key| key.expr.any_column_refs());
@@ -111,7 +118,7 @@ impl Lowering<'_> {
             }
             let (need, by_peers) = need(&call, window.input.schema())?;
             ties = if by_peers { Ties::Together } else { ties };
-            calls.push((*call, need));
+            calls.push((call, need));
         }
         (!calls.is_empty()).then_some(Split { calls, ties })
     }
@@ -150,7 +157,13 @@ impl Lowering<'_> {
             let mut offsets = Vec::new();
             for ((_, need), column) in running.calls.iter().zip(first..) {
                 offsets.push(match need {
-                    Need::Last(running) => Offset::new(*running, column, &self.last_values(&held, column).await?)?,
+                    Need::Last(running) => {
+                        Offset::new(*running, column, &self.last_values(&held, &held.slices, column).await?)?
+                    }
+                    Need::First => {
+                        let first = self.last_values(&held, &[held.stretch(0..1)], column).await?;
+                        Offset::everywhere(column, &first, held.slices.len())?
+                    }
                     _ => {
                         let counts =
                             UInt64Array::from_iter_values(held.starts.windows(2).map(|edges| edges[1] - edges[0]));
@@ -166,14 +179,14 @@ impl Lowering<'_> {
         Ok(self.project(parts, &schema, &columns)?.told(format!("window over ranges: {}", names.join(", "))))
     }
 
-    /// For each partition. It is NULL for one that has no rows.
-    async fn last_values(&self, held: &Held, column: usize) -> Result<ArrayRef> {
+    /// For each of `parts`, which are of `held`. It is NULL for one that has no rows.
+    async fn last_values(&self, held: &Held, parts: &[Vec<Slice>], column: usize) -> Result<ArrayRef> {
         let last_rows: Vec<_> =
-            held.slices.iter().filter_map(|own| own.last()).map(|last| last.part(last.rows - 1, 1)).collect();
+            parts.iter().filter_map(|own| own.last()).map(|last| last.part(last.rows - 1, 1)).collect();
         let batches: Vec<_> = self.store.read(&last_rows, &vec![held.columns[column]].into()).try_collect().await?;
         let mut values = batches.iter().map(|batch| Arc::clone(batch.column(0)));
         let none = new_null_array(held.parts.schema().field(column).data_type(), 1);
         let value = |own: &Vec<_>| own.last().and_then(|_| values.next()).unwrap_or_else(|| Arc::clone(&none));
-        joined(&held.slices.iter().map(value).collect::<Vec<_>>())
+        joined(&parts.iter().map(value).collect::<Vec<_>>())
     }
 }

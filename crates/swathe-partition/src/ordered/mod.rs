@@ -108,7 +108,7 @@ fn difference(values: &ArrayRef, earlier: &ArrayRef) -> Result<ArrayRef> {
 }
 
 /// The nanoseconds in one step of a column of times.
-pub(crate) fn tick_of(column: &str, of: &DataType) -> Result<u128> {
+pub fn tick_of(column: &str, of: &DataType) -> Result<u128> {
     Ok(match of {
         DataType::Timestamp(TimeUnit::Nanosecond, _) => 1,
         DataType::Timestamp(TimeUnit::Microsecond, _) => 1000,

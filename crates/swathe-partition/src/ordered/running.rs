@@ -114,6 +114,10 @@ impl Running {
     }
 }
 
+fn repeated(value: &ArrayRef, times: usize) -> Result<ArrayRef> {
+    Ok(take(value, &UInt32Array::from(vec![0; times]), None)?)
+}
+
 fn like<T: ArrowPrimitiveType>(model: &PrimitiveArray<T>, values: PrimitiveArray<T>) -> ArrayRef {
     Arc::new(values.with_data_type(model.data_type().clone()))
 }
@@ -161,6 +165,15 @@ impl Offset {
         Ok(Self { running, column, handed: Rows(nameless(vec![running.handed(totals)?], totals.len())?) })
     }
 
+    /// Puts the one value of `first` in every row of so many partitions.
+    pub fn everywhere(column: usize, first: &ArrayRef, partitions: usize) -> Result<Self> {
+        Ok(Self {
+            running: Running::Next,
+            column,
+            handed: Rows(nameless(vec![repeated(first, partitions)?], partitions)?),
+        })
+    }
+
     pub fn of(&self, partition: usize) -> OwnOffset {
         OwnOffset(self.running, self.column, self.handed.column(0).slice(partition, 1))
     }
@@ -170,6 +183,9 @@ impl OwnOffset {
     pub fn apply(&self, columns: &mut [ArrayRef]) -> Result<()> {
         let Self(running, column, handed) = self;
         let own = columns.get_mut(*column).ok_or_else(|| internal_datafusion_err!("there is no column {column}"))?;
+        if *running == Running::Next {
+            return repeated(handed, own.len()).map(|first| *own = first);
+        }
         if handed.logical_null_count() > 0 {
             return Ok(());
         }

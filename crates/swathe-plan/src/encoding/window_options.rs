@@ -8,7 +8,6 @@ use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{internal_err, not_impl_err};
 use datafusion::error::Result;
-use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::function::{ExpressionArgs, PartitionEvaluatorArgs, WindowUDFFieldArgs};
 use datafusion::logical_expr::{PartitionEvaluator, Signature, WindowUDF, WindowUDFImpl};
 use datafusion::physical_expr::PhysicalExpr;
@@ -16,7 +15,8 @@ use datafusion::physical_expr::window::StandardWindowExpr;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
-use swathe_plan::{Plan, has_filter};
+
+use crate::{Plan, has_filter};
 
 /// Adds the options of `plan`'s windows, if it has any, to its encoding.
 pub(super) fn record(plan: &Plan, node: &mut PhysicalPlanNode) -> Result<()> {
@@ -39,11 +39,10 @@ pub(super) fn record(plan: &Plan, node: &mut PhysicalPlanNode) -> Result<()> {
     Ok(())
 }
 
-/// The function `name`, with the options that [`record`] wrote.
-pub(super) fn restore(state: &SessionState, name: &str, options: &[u8]) -> Result<Arc<WindowUDF>> {
-    let function = state.udwf(name)?;
-    let &[reversed, ignore_nulls] = options else { return Ok(function) };
-    Ok(Arc::new(WithOptions { function, reversed: reversed != 0, ignore_nulls: ignore_nulls != 0 }.into()))
+/// `function`, with the options that were encoded beside it.
+pub fn restore_window(function: Arc<WindowUDF>, options: &[u8]) -> Arc<WindowUDF> {
+    let &[reversed, ignore_nulls] = options else { return function };
+    Arc::new(WithOptions { function, reversed: reversed != 0, ignore_nulls: ignore_nulls != 0 }.into())
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
