@@ -15,7 +15,7 @@ use swathe::partitions::{AsOf, Layout, Map, Rolling};
 use swathe::prelude::*;
 
 use crate::folder::Folder;
-use crate::frames::{cases, counting, fails_with, lines};
+use crate::frames::{cases, counting, fails_with, in_order, lines};
 use crate::modes::{CLUSTER, LOCAL, Mode};
 use crate::rows::{rows, sorted};
 
@@ -143,6 +143,7 @@ const WINDOWS: &[&str] = &[
     "row_number() OVER (ORDER BY n, id), ntile(4) OVER (ORDER BY n, id), ntile(100) OVER (ORDER BY n, id)",
     "rank() OVER w, dense_rank() OVER w, percent_rank() OVER w, cume_dist() OVER w",
     "sum(n) OVER w, sum(d) OVER w, count(*) OVER w, count(s) OVER w, avg(x) OVER w, min(s) OVER w, max(x) OVER w",
+    "sum(x) OVER near, avg(n) OVER near, min(x) OVER near, max(-x) OVER near, count(s) OVER near, count(*) OVER near, sum(n) OVER near, lag(s, 4) OVER near",
     "sum(n) FILTER (WHERE x > 0) OVER w, count(*) FILTER (WHERE n % 2 = 0) OVER w, first_value(s) OVER (ORDER BY id DESC)",
     "last_value(s IGNORE NULLS) OVER (ORDER BY id), first_value(n IGNORE NULLS) OVER (ORDER BY id ROWS 2 PRECEDING)",
     "sum(x) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING), min(n) OVER (ORDER BY id), lag(s, 9, 'none') OVER (ORDER BY id), lead(n) OVER (ORDER BY id)",
@@ -159,7 +160,9 @@ async fn windows_agree(mode: Mode, count: usize) {
         let table = store(&folder, "rows", &batches(&parts));
         let table = format!("(SELECT *, CAST(CAST(19000 + n * 3 AS INT) AS DATE) AS day FROM {table})");
         for windows in WINDOWS {
-            let sql = format!("SELECT id, {windows} FROM {table} WINDOW w AS (ORDER BY {key})");
+            let sql = format!(
+                "SELECT id, {windows} FROM {table} WINDOW w AS (ORDER BY {key}), near AS (ORDER BY id ROWS BETWEEN 5 PRECEDING AND 1 FOLLOWING)"
+            );
             let theirs = sql
                 .replace("CAST(CAST(19000 + n * 3 AS INT) AS DATE)", "DATE '1970-01-01' + (19000 + n * 3)")
                 .replace(" DESC", " DESC NULLS FIRST");
@@ -269,6 +272,24 @@ async fn ordered_operations_spill() {
             format!("SELECT sum(v * (id % 1009) + id)::BIGINT, count(t), max(n) FROM (SELECT *, {theirs} AS v FROM t)");
         assert_eq!(found, oracle.query(&sql), "{theirs}");
         assert!(execution.next_batch().await.unwrap().is_none() && execution.metrics().spill_bytes > 0, "{theirs}");
+    }
+}
+
+/// The keys span all 64 bits, and many differ only in the last few. With little memory, runs are merged twice.
+#[tokio::test]
+async fn a_sort_is_stable_in_memory_and_on_disk() {
+    let key = |n: i64| [i64::MIN, -1, i64::MAX - 7][n as usize % 3] + n * n % 7;
+    let mut right: Vec<i64> = (0..60_000).collect();
+    right.sort_by_key(|n| key(*n));
+    for limit in [ByteSize::gb(1), ByteSize::kb(100)] {
+        let session = LOCAL.builder().threads(1).memory_limit(limit).build().await.unwrap();
+        let part = |start: i64| {
+            let columns: [ArrayRef; 2] = [|n| n, key]
+                .map(|of: fn(i64) -> i64| Arc::new((start..start + 500).map(of).collect::<Int64Array>()) as _);
+            RecordBatch::try_from_iter(["n", "k"].into_iter().zip(columns)).unwrap()
+        };
+        let frame = session.read_partitions((0..60_000).step_by(500).map(part)).unwrap();
+        assert!(in_order(frame.repartition(Layout::range([col("k").asc()], 1))).await == right, "{limit}");
     }
 }
 

@@ -66,15 +66,32 @@ pub(crate) fn as_rows(keys: &[Key], values: &[ArrayRef]) -> Result<Rows> {
 
 /// The rows in order. Those that tie stay as they were.
 pub(crate) fn order(keys: &[Key], values: &[ArrayRef]) -> Result<Vec<u32>> {
-    fn sorted<K: Ord>(keys: impl Iterator<Item = K>) -> Vec<u32> {
-        let mut pairs: Vec<(K, u32)> = keys.zip(0..).collect();
-        pairs.sort_by(|a, b| a.0.cmp(&b.0));
-        pairs.into_iter().map(|(_, row)| row).collect()
+    if let Some(words) = as_words(keys, values)? {
+        return Ok(order_of_words(&words));
     }
-    Ok(match as_words(keys, values)? {
-        Some(words) => sorted(words.into_iter()),
-        None => sorted(as_rows(keys, values)?.iter()),
-    })
+    let rows = as_rows(keys, values)?;
+    let mut pairs: Vec<(_, u32)> = rows.iter().zip(0..).collect();
+    pairs.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(pairs.into_iter().map(|(_, row)| row).collect())
+}
+
+/// Plain numbers sort much faster than pairs. So each row's number goes below as many of its key's bits as fit, and
+/// only rows that agree in those are looked at again.
+fn order_of_words(words: &[u64]) -> Vec<u32> {
+    let (least, most) = words.iter().fold((u64::MAX, 0), |(least, most), word| (least.min(*word), most.max(*word)));
+    let row_bits = u64::BITS - (words.len() as u64).leading_zeros();
+    let (dropped, row) = (row_bits.saturating_sub(most.saturating_sub(least).leading_zeros()), |packed: u64| {
+        packed & ((1 << row_bits) - 1)
+    });
+    let mut packed: Vec<u64> =
+        words.iter().zip(0..).map(|(word, row)| ((word - least) >> dropped << row_bits) | row).collect();
+    packed.sort_unstable();
+    if dropped > 0 {
+        for run in packed.chunk_by_mut(|a, b| a >> row_bits == b >> row_bits).filter(|run| run.len() > 1) {
+            run.sort_by_key(|packed| words[row(*packed) as usize]);
+        }
+    }
+    packed.into_iter().map(|packed| row(packed) as u32).collect()
 }
 
 /// The runs of rows that tie.

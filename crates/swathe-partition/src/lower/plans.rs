@@ -60,6 +60,14 @@ pub(super) fn bare_key(key: &SortExpr) -> &Expr {
     }
 }
 
+/// Where `expr` is among `columns`, which start with those of `schema`. It is added unless it is one of those.
+pub(super) fn place_of(expr: &Expr, schema: &DFSchema, columns: &mut Vec<Expr>) -> usize {
+    column_of(expr, schema).unwrap_or_else(|| {
+        columns.push(expr.clone());
+        columns.len() - 1
+    })
+}
+
 pub(super) fn stand_in(schema: &DFSchemaRef) -> LogicalPlan {
     LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema: Arc::clone(schema) })
 }
@@ -205,10 +213,7 @@ impl Lowering<'_> {
     pub(super) async fn sorted(&self, parts: Parts, schema: &DFSchema, by: &[SortExpr], ties: Ties) -> Result<Parts> {
         let mut columns: Vec<_> = schema.columns().into_iter().map(Expr::from).collect();
         let key = |key: &SortExpr| {
-            let column = column_of(bare_key(key), schema).unwrap_or_else(|| {
-                columns.push(bare_key(key).clone());
-                columns.len() - 1
-            });
+            let column = place_of(bare_key(key), schema, &mut columns);
             Key { column, descending: !key.asc, nulls_first: key.nulls_first }
         };
         let keys = by.iter().map(key).collect();

@@ -7,7 +7,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, WindowFrameBound, WindowFram
 
 use super::plans::bare_key;
 use crate::node::column_of;
-use crate::ordered::{Running, tick_of, whole_ticks};
+use crate::ordered::{Running, Statistic, tick_of, whole_ticks};
 use crate::run::chunks::Reach;
 
 const DAY: i128 = 86_400_000_000_000;
@@ -16,6 +16,9 @@ const DAY: i128 = 86_400_000_000_000;
 pub(super) enum Need {
     /// The rows that are near.
     Near(Reach),
+    /// The same, for which there is an ordered operation.
+    Rolling(Statistic, Reach),
+    Shift(i64),
     /// Its own last value in the partitions before.
     Last(Running),
     /// How many rows those have.
@@ -74,6 +77,11 @@ pub(super) fn need(call: &WindowFunction, input: &DFSchema) -> Option<(Need, boo
         "lag" | "lead" if skips_nulls => return None,
         name @ ("lag" | "lead") => {
             let rows = given.args.get(1).map_or(Some(1), literal)?;
+            if given.args.len() < 3
+                && let Some(earlier) = if name == "lag" { Some(rows) } else { rows.checked_neg() }
+            {
+                return Some((Need::Shift(earlier), false));
+            }
             let (back, on) =
                 if (name == "lag") == (rows > 0) { (rows.unsigned_abs(), 0) } else { (0, rows.unsigned_abs()) };
             (Need::Near(Reach::Rows(back, on)), false)
@@ -91,7 +99,26 @@ pub(super) fn need(call: &WindowFunction, input: &DFSchema) -> Option<(Need, boo
             _ => return None,
         },
         _ if frame.start_bound.is_unbounded() || frame.end_bound.is_unbounded() => return None,
-        _ => (Need::Near(near(call, input)?), by_peers),
+        name => {
+            let statistic = match (name, of) {
+                _ if by_peers || given.args.len() != 1 => None,
+                ("count", _) => Some(Statistic::Count),
+                ("sum", Some(DataType::Float64)) => Some(Statistic::Sum),
+                ("avg", Some(DataType::Float64)) => Some(Statistic::Mean),
+                ("min", Some(DataType::Float64)) => Some(Statistic::Min),
+                ("max", Some(DataType::Float64)) => Some(Statistic::Max),
+                _ => None,
+            };
+            let (reach, is_aside) = (
+                near(call, input)?,
+                matches!(frame.start_bound, WindowFrameBound::Following(_))
+                    || matches!(frame.end_bound, WindowFrameBound::Preceding(_)),
+            );
+            (
+                statistic.filter(|_| !is_aside).map_or(Need::Near(reach), |statistic| Need::Rolling(statistic, reach)),
+                by_peers,
+            )
+        }
     })
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, UInt64Array, new_null_array};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Column, DFSchemaRef, ScalarValue};
+use datafusion::common::{Column, DFSchema, DFSchemaRef, ScalarValue, internal_err};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::{count::count_udaf, sum::sum_udaf};
 use datafusion::functions_window::{rank::rank_udwf, row_number::row_number_udwf};
@@ -17,12 +17,12 @@ use super::Lowering;
 use super::held::Held;
 use super::ordered::Runs;
 use super::parts::Parts;
-use super::plans::stand_in;
+use super::plans::{place_of, stand_in};
 use super::window_reach::{Need, need, unfiltered};
-use crate::batches::joined;
+use crate::batches::{extended, joined};
 use crate::divisions::Ties;
 use crate::node::has_subquery;
-use crate::ordered::{Offset, Running};
+use crate::ordered::{Call, Offset, Running, Statistic};
 use crate::run::Step;
 use crate::run::chunks::Work;
 use crate::store::Slice;
@@ -36,18 +36,18 @@ pub(super) struct Split {
 /// Window functions that are evaluated together, each under a name of its own.
 struct Group {
     name: &'static str,
-    calls: Vec<(Expr, Need)>,
+    calls: Vec<(WindowFunction, Need, String)>,
 }
 
 impl Group {
     fn add(&mut self, call: WindowFunction, need: Need) -> Expr {
         let name = format!("{} #{}", self.name, self.calls.len());
-        self.calls.push((Expr::from(call).alias(&name), need));
+        self.calls.push((call, need, name.clone()));
         Column::new_unqualified(name).into()
     }
 
     fn over(&self, input: &DFSchemaRef) -> Result<LogicalPlan> {
-        let calls = self.calls.iter().map(|(call, _)| call.clone()).collect();
+        let calls = self.calls.iter().map(|(call, _, name)| Expr::from(call.clone()).alias(name)).collect();
         Window::try_new(calls, Arc::new(stand_in(input))).map(LogicalPlan::Window)
     }
 }
@@ -55,7 +55,8 @@ impl Group {
 /// Makes a result from the columns that it has asked for, given the number of rows.
 type Finish = Box<dyn Fn(u64) -> Result<Expr> + Send + Sync>;
 
-fn finish(call: WindowFunction, need: Need, near: &mut Group, running: &mut Group) -> Finish {
+fn finish(call: WindowFunction, need: Need, [own, near, running]: &mut [Group; 3]) -> Finish {
+    let as_it_is = |column: Expr| -> Finish { Box::new(move |_| Ok(column.clone())) };
     let instead = |fun: WindowFunctionDefinition, args: Vec<Expr>| {
         let mut other = WindowFunction { fun, ..call.clone() };
         other.params.args = args;
@@ -63,10 +64,9 @@ fn finish(call: WindowFunction, need: Need, near: &mut Group, running: &mut Grou
     };
     let double = |value: &Expr| cast(value.clone(), DataType::Float64);
     match need {
-        Need::Near(_) | Need::Last(_) | Need::Count | Need::First => {
-            let column = if matches!(need, Need::Near(_)) { near } else { running }.add(call, need);
-            Box::new(move |_| Ok(column.clone()))
-        }
+        Need::Rolling(..) | Need::Shift(_) => as_it_is(own.add(call, need)),
+        Need::Near(_) => as_it_is(near.add(call, need)),
+        Need::Last(_) | Need::Count | Need::First => as_it_is(running.add(call, need)),
         Need::Mean(decimal) => {
             let [sum, count] = [sum_udaf(), count_udaf()]
                 .map(|part| running.add(instead(part.into(), call.params.args.clone()), Need::Last(Running::Sum)));
@@ -130,53 +130,83 @@ impl Lowering<'_> {
             (self.sorted(parts, input.schema(), &order, ties).await?, Arc::clone(input.schema()));
         let names: Vec<_> = calls.iter().map(|(call, _)| call.fun.name().to_string()).collect();
 
-        let [mut near, mut running] = ["near", "running"].map(|name| Group { name, calls: Vec::new() });
-        let results: Vec<_> =
-            calls.into_iter().map(|(call, need)| finish(call, need, &mut near, &mut running)).collect();
-        if !near.calls.is_empty() {
-            let plan = near.over(&schema)?;
-            let reaches: Vec<_> = near
-                .calls
-                .iter()
-                .filter_map(|(_, need)| if let Need::Near(reach) = need { Some(*reach) } else { None })
-                .collect();
-            let (work, runs) = (
-                Work::Windows(Operators::new(self.as_written(&plan).await?)),
-                if order[0].asc { Runs::Up } else { Runs::Down },
-            );
+        let mut groups = ["own", "near", "running"].map(|name| Group { name, calls: Vec::new() });
+        let results: Vec<_> = calls.into_iter().map(|(call, need)| finish(call, need, &mut groups)).collect();
+        let (runs, mut rows) = (if order[0].asc { Runs::Up } else { Runs::Down }, 0);
+        for group in groups.iter().filter(|group| !group.calls.is_empty()) {
+            let plan = group.over(&schema)?;
+            parts = match group.calls[0].1 {
+                Need::Rolling(..) | Need::Shift(_) => {
+                    self.by_own_operations(parts, group, &schema, plan.schema()).await?
+                }
+                Need::Near(_) => {
+                    let reach =
+                        |(_, need, _): &(_, Need, _)| if let Need::Near(reach) = need { Some(*reach) } else { None };
+                    let reaches: Vec<_> = group.calls.iter().filter_map(reach).collect();
+                    let work = Work::Windows(Operators::new(self.as_written(&plan).await?));
+                    self.chunked(self.held(parts).await?, (&reaches, runs), work, plan.schema().inner()).await?
+                }
+                _ => {
+                    let step = Step::Operators(Operators::new(self.as_written(&plan).await?));
+                    let held = self.held(parts.then(plan.schema().inner(), step)).await?;
+                    let offsets = self.offsets(&held, group, schema.fields().len()).await?;
+                    rows = held.rows();
+                    held.parts.then(plan.schema().inner(), Step::Offsets(offsets))
+                }
+            };
             schema = Arc::clone(plan.schema());
-            parts = self.chunked(self.held(parts).await?, (&reaches, runs), work, schema.inner()).await?;
-        }
-        let mut rows = 0;
-        if !running.calls.is_empty() {
-            let (plan, first) = (running.over(&schema)?, schema.fields().len());
-            schema = Arc::clone(plan.schema());
-            let held = self
-                .held(parts.then(schema.inner(), Step::Operators(Operators::new(self.as_written(&plan).await?))))
-                .await?;
-            let mut offsets = Vec::new();
-            for ((_, need), column) in running.calls.iter().zip(first..) {
-                offsets.push(match need {
-                    Need::Last(running) => {
-                        Offset::new(*running, column, &self.last_values(&held, &held.slices, column).await?)?
-                    }
-                    Need::First => {
-                        let first = self.last_values(&held, &[held.stretch(0..1)], column).await?;
-                        Offset::everywhere(column, &first, held.slices.len())?
-                    }
-                    _ => {
-                        let counts =
-                            UInt64Array::from_iter_values(held.starts.windows(2).map(|edges| edges[1] - edges[0]));
-                        Offset::new(Running::Sum, column, &(Arc::new(counts) as ArrayRef))?
-                    }
-                });
-            }
-            rows = held.rows();
-            parts = held.parts.then(schema.inner(), Step::Offsets(offsets));
         }
         let kept = input.schema().columns().into_iter().map(|column| Ok(column.into()));
         let columns = kept.chain(results.iter().map(|result| result(rows))).collect::<Result<Vec<_>>>()?;
         Ok(self.project(parts, &schema, &columns)?.told(format!("window over ranges: {}", names.join(", "))))
+    }
+
+    async fn by_own_operations(
+        &self,
+        parts: Parts,
+        group: &Group,
+        input: &DFSchema,
+        output: &DFSchema,
+    ) -> Result<Parts> {
+        let (mut columns, width) =
+            (input.columns().into_iter().map(Expr::from).collect::<Vec<_>>(), input.fields().len());
+        let call = |(call, need, _): &(WindowFunction, Need, _)| {
+            let column = place_of(&call.params.args[0], input, &mut columns);
+            match *need {
+                Need::Rolling(statistic, reach) => {
+                    Ok(Call::Rolling { column, reach, statistic, least: u64::from(statistic != Statistic::Count) })
+                }
+                Need::Shift(rows) => Ok(Call::Shift { column, rows, subtracts: false }),
+                _ => internal_err!("{} is no ordered operation", call.fun.name()),
+            }
+        };
+        let calls = group.calls.iter().map(call).collect::<Result<Vec<_>>>()?;
+        let held = self.held(self.project(parts, input, &columns)?).await?;
+        let all = extended(held.parts.schema(), output.fields()[width..].iter().map(|field| field.as_ref().clone()));
+        let reaches: Vec<_> = calls.iter().map(Call::reach).collect();
+        let kept: Vec<_> = (0..width).chain(columns.len()..all.fields().len()).collect();
+        Ok(self.chunked(held, (&reaches, Runs::Up), Work::Ordered(calls), &all).await?.picked(&kept, output.inner()))
+    }
+
+    /// For the results of `group`, which start at the column `first`.
+    async fn offsets(&self, held: &Held, group: &Group, first: usize) -> Result<Vec<Offset>> {
+        let mut offsets = Vec::new();
+        for ((_, need, _), column) in group.calls.iter().zip(first..) {
+            offsets.push(match need {
+                Need::Last(running) => {
+                    Offset::new(*running, column, &self.last_values(held, &held.slices, column).await?)?
+                }
+                Need::First => {
+                    let first = self.last_values(held, &[held.stretch(0..1)], column).await?;
+                    Offset::everywhere(column, &first, held.slices.len())?
+                }
+                _ => {
+                    let counts = UInt64Array::from_iter_values(held.starts.windows(2).map(|edges| edges[1] - edges[0]));
+                    Offset::new(Running::Sum, column, &(Arc::new(counts) as ArrayRef))?
+                }
+            });
+        }
+        Ok(offsets)
     }
 
     /// For each of `parts`, which are of `held`. It is NULL for one that has no rows.

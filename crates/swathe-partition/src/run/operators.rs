@@ -92,7 +92,7 @@ pub(crate) fn apply(plan: &Plan, rows: Batches, task: &Task) -> Result<Batches> 
 }
 
 /// A leaf that gives `rows`, once.
-pub(super) fn feed(schema: SchemaRef, rows: Batches) -> Result<Plan> {
+fn feed(schema: SchemaRef, rows: Batches) -> Result<Plan> {
     let feed = Arc::new(Feed { schema: Arc::clone(&schema), rows: Mutex::new(Some(rows)) });
     Ok(Arc::new(StreamingTableExec::try_new(schema, vec![feed], None, [], false, None)?))
 }

@@ -1,74 +1,106 @@
 //! Sorts one partition. Rows that tie keep their order.
+//!
+//! One that does not fit is sorted a run at a time, and the runs are merged from disk. DataFusion's sort is not stable,
+//! and its merge takes memory that held rows may have.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
-use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, UnboundedMemoryPool};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet};
+use datafusion::physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt, stream};
 use swathe_plan::batches::{batch_of, bytes_of, compact_batch};
+use swathe_plan::spill::{SpillFile, Spilled};
 
-use super::operators::feed;
-use super::{Task, position_field};
-use crate::batches::{Batches, as_one, cut, extended, listed, taken};
+use super::Task;
+use crate::batches::{Batches, as_one, coalesced, cut, extended, listed, taken};
 use crate::keys::{Key, order, values_of};
 
 /// Beside two copies of its rows: a key and a number for each, twice over.
 const BYTES_PER_ROW: usize = 32;
 /// Past this, Arrow's offsets into text could overflow.
 const MOST_BYTES: usize = 2 << 30;
+/// So many runs are merged at once. Each is written in as many pieces, so a merge has one run's rows in memory.
+const MERGED_RUNS: usize = 64;
+
+fn in_order(rows: &RecordBatch, keys: &[Key]) -> Result<RecordBatch> {
+    taken(rows, order(keys, &values_of(keys, rows))?)
+}
 
 pub(super) async fn sorted(mut rows: Batches, schema: SchemaRef, keys: Vec<Key>, task: Task) -> Result<Batches> {
     let memory = MemoryConsumer::new("a partition's sort").with_can_spill(true).register(task.context.memory_pool());
     let mut batches = Vec::new();
     while let Some(batch) = rows.try_next().await? {
-        let needed = 2 * bytes_of(&compact_batch(&batch)?) + BYTES_PER_ROW * batch.num_rows();
+        let batch = compact_batch(&batch)?;
+        let needed = 2 * bytes_of(&batch) + BYTES_PER_ROW * batch.num_rows();
         batches.push(batch);
         if memory.try_grow(needed).is_err() || memory.size() > MOST_BYTES {
-            drop(memory);
-            return on_disk(listed(batches).chain(rows).boxed(), &schema, keys, task);
+            return on_disk(listed(batches).chain(rows).boxed(), &schema, &keys, &task).await;
         }
     }
     let all = as_one(&schema, &std::mem::take(&mut batches))?;
-    let sorted = taken(&all, order(&keys, &values_of(&keys, &all))?)?;
+    let sorted = in_order(&all, &keys)?;
     memory.resize(memory.size().min(bytes_of(&sorted)));
     Ok(listed(vec![sorted]).inspect(move |_| _ = &memory).boxed())
 }
 
-/// With DataFusion's sort, which spills, and has to be given each row's position to be stable.
-fn on_disk(rows: Batches, schema: &SchemaRef, keys: Vec<Key>, task: Task) -> Result<Batches> {
-    let (width, own) = (schema.fields().len(), keys.iter().map(|key| schema.field(key.column).clone()));
-    let keyed = extended(schema, own.chain([position_field()]));
-    let options = keys.iter().map(Key::options).chain([SortOptions::default()]);
-    let by = options
-        .zip(width..)
-        .map(|(options, at)| PhysicalSortExpr::new(Arc::new(Column::new(keyed.field(at).name(), at)), options));
+async fn on_disk(rows: Batches, schema: &SchemaRef, keys: &[Key], task: &Task) -> Result<Batches> {
+    // The keys follow the other columns, with floats as they are compared.
+    let (width, keyed) =
+        (schema.fields().len(), extended(schema, keys.iter().map(|key| schema.field(key.column).clone())));
+    let by = keys.iter().zip(width..);
+    let by =
+        by.map(|(key, at)| PhysicalSortExpr::new(Arc::new(Column::new(keyed.field(at).name(), at)), key.options()));
     let by = LexOrdering::new(by).ok_or_else(|| internal_datafusion_err!("a sort has no keys"))?;
+    let mut file = SpillFile::new(&task.context.runtime_env())?;
+    let mut write =
+        |piece: &RecordBatch| file.write(&compact_batch(piece)?).inspect(|written| task.spilled.add(written.bytes));
 
-    let (mut next, target, batch_rows) = (0, Arc::clone(&keyed), task.context.session_config().batch_size());
-    let mut with_keys = move |batch: RecordBatch| {
-        // A slice of a longer batch would be counted as all of it.
-        let batch = compact_batch(&taken(&batch, (0..batch.num_rows() as u32).collect())?)?;
-        let positions: ArrayRef = Arc::new(UInt64Array::from_iter_values(next..next + batch.num_rows() as u64));
-        next += batch.num_rows() as u64;
-        batch_of(&target, [batch.columns(), &values_of(&keys, &batch), &[positions]].concat(), batch.num_rows())
+    let (mut rows, mut runs, mut piece_rows) =
+        (coalesced(rows, task.store.buffer_bytes.min(MOST_BYTES / 4)), Vec::new(), 1);
+    while let Some(run) = rows.try_next().await? {
+        let (run, length) = (in_order(&run, keys)?, run.num_rows());
+        let run = batch_of(&keyed, [run.columns(), &values_of(keys, &run)].concat(), length)?;
+        piece_rows = piece_rows.max(length / MERGED_RUNS).min(task.context.session_config().batch_size());
+        runs.push(cut(run, piece_rows).map(|piece| write(&piece)).collect::<Result<Vec<_>>>()?);
+    }
+    while runs.len() > MERGED_RUNS {
+        for some in std::mem::take(&mut runs).chunks(MERGED_RUNS) {
+            let (mut pieces, mut run) = (merged(some, &keyed, &by, piece_rows)?, Vec::new());
+            while let Some(piece) = pieces.try_next().await? {
+                run.push(write(&piece)?);
+            }
+            runs.push(run);
+        }
+    }
+    let columns: Vec<_> = (0..width).collect();
+    Ok(merged(&runs, &keyed, &by, piece_rows)?.map(move |batch| Ok(batch?.project(&columns)?)).boxed())
+}
+
+/// Of rows that tie, those of the earlier run come first.
+fn merged(runs: &[Vec<Spilled>], schema: &SchemaRef, by: &LexOrdering, batch_rows: usize) -> Result<Batches> {
+    if runs.is_empty() {
+        return Ok(listed(Vec::new()));
+    }
+    let read = |run: &Vec<Spilled>| {
+        let pieces = stream::iter(run.clone()).map(|piece| piece.read());
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(schema), pieces)) as _
     };
-    let rows = rows.map_ok(move |batch| stream::iter(cut(batch, batch_rows)).map(Ok)).try_flatten();
-    let sort = SortExec::new(by, feed(keyed, rows.map(move |batch: Result<_>| with_keys(batch?)).boxed())?);
-    let (sorted, columns) = (sort.execute(0, Arc::clone(&task.context))?, (0..width).collect::<Vec<_>>());
-    let count_spills = stream::once(async move {
-        task.spilled.add(sort.metrics().and_then(|metrics| metrics.spilled_bytes()).unwrap_or(0));
-        None
-    });
-    Ok(sorted
-        .map(move |batch| Ok(batch?.project(&columns)?))
-        .chain(count_spills.filter_map(std::future::ready))
-        .boxed())
+    let uncounted: Arc<dyn MemoryPool> = Arc::new(UnboundedMemoryPool::default());
+    let merge = StreamingMergeBuilder::new()
+        .with_streams(runs.iter().map(read).collect())
+        .with_schema(Arc::clone(schema))
+        .with_expressions(by)
+        .with_metrics(BaselineMetrics::new(&ExecutionPlanMetricsSet::new(), 0))
+        .with_batch_size(batch_rows)
+        .with_reservation(MemoryConsumer::new("a partition's merge").register(&uncounted))
+        .with_round_robin_tie_breaker(false);
+    Ok(merge.build()?.boxed())
 }
