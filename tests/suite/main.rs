@@ -29,6 +29,7 @@ mod operators;
 mod oracle;
 mod ordered;
 mod parameters;
+mod partitions_beside;
 mod placement;
 mod random_sql;
 mod reading;
