@@ -44,10 +44,15 @@ def dask_job(job: str, rows: Any) -> Any:
         ordered = rows.sort_values("k")
         return ordered["k"].diff().abs() + ordered["x"]
     if job == "rolling_mean":
-        return rows["x"].rolling(100).mean()
+        # Dask's `rolling` does this too, but only for an index whose divisions are known.
+        return rows["x"].map_overlap(lambda part: part.rolling(100).mean(), 99, 0, meta=("x", "float64"))
     if job == "cumulative_sum":
         return rows["x"].cumsum()
     return rows.map_partitions(score, meta=("v", "float64"))
+
+
+def scheduled_tasks(client: Any) -> int:
+    return int(client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))) if client else 0
 
 
 def run_dask(job: str, source: str, folder: str, scheduler: str) -> None:
@@ -55,6 +60,7 @@ def run_dask(job: str, source: str, folder: str, scheduler: str) -> None:
     import distributed
 
     with contextlib.ExitStack() as stack:
+        client = None
         if scheduler == "cluster":
             cores = len(os.sched_getaffinity(0))
             client = distributed.Client(n_workers=cores, threads_per_worker=1, dashboard_address=None, host="127.0.0.1")
@@ -63,8 +69,13 @@ def run_dask(job: str, source: str, folder: str, scheduler: str) -> None:
         rows = dask.dataframe.read_parquet(folder)
         if source == "memory":
             rows = rows.persist()
-            len(rows)
+            if client:
+                distributed.wait(rows)
+        persisted = scheduled_tasks(client)
         for _ in range(RUNS):
+            # A cluster that still has the last run's result would answer from that.
+            while scheduled_tasks(client) > persisted:
+                time.sleep(0.1)
             started = time.perf_counter()
             answer = dask_job(job, rows).sum().compute()
             best = min(best, time.perf_counter() - started)

@@ -23,10 +23,12 @@ use swathe_plan::{Network, Plan, Resources, Specialised, lost_partitions};
 pub(crate) use mailbox::{Line, Mailbox};
 pub(crate) use peer::Question;
 
-use crate::batches::cut;
+use crate::batches::{cut, taken};
 
 /// Held rows take at most this share of the memory limit.
 const SHARE_OF_MEMORY: f64 = 0.4;
+/// A slice this small still fits when memory is nearly full, and is copied, or it would keep all of its batch there.
+const SLIVER_BYTES: usize = 128 << 10;
 /// A spilled piece is read whole for any of its rows.
 const SPILLED_ROWS: usize = 32 * 1024;
 /// A thread works on this part of its memory at a time, which a shuffle copies twice.
@@ -137,7 +139,9 @@ impl Store {
         };
         let (rows, bytes) = (batch.num_rows(), bytes_of(&batch));
         if self.make_room(lease, &holding, bytes) {
-            return Ok(vec![add(Piece::InMemory(batch), rows, bytes)]);
+            let is_sliver = bytes < SLIVER_BYTES && batch.get_array_memory_size() > 2 * SLIVER_BYTES;
+            let own = if is_sliver { taken(&batch, (0..rows as u32).collect())? } else { batch };
+            return Ok(vec![add(Piece::InMemory(own), rows, bytes)]);
         }
         let idle = holding.files.lock().pop();
         let (mut file, mut slices) = (idle.map_or_else(|| SpillFile::new(&self.runtime), Ok)?, Vec::new());
