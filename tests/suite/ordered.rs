@@ -79,6 +79,8 @@ fn operations(width: u64, shift: i64) -> Vec<(Expr, String)> {
     let running = |call: &str, of: &str| format!("CASE WHEN {of} NOTNULL THEN {call}({of}) OVER (ORDER BY id) END");
     let recent =
         |call: &str| format!("(SELECT {call}(o.x) FROM rows o WHERE o.id <= rows.id AND o.t > rows.t - {width})");
+    // Windows are folded in another way where no value is NULL.
+    let (full, theirs) = (|| col("id") * col("id") % lit(11), "id * id % 11");
     vec![
         (col("n").cum_sum(), running("sum", "n")),
         (col("x").cum_sum(), running("sum", "x")),
@@ -98,6 +100,11 @@ fn operations(width: u64, shift: i64) -> Vec<(Expr, String)> {
         (col("d").rolling_max(window().min_values(0).centered()), format!("max(d) OVER {centred}")),
         (col("x").rolling_std(window().min_values(1)), format!("stddev(x) OVER {last}")),
         (col("s").rolling_count(window()), format!("count(s) OVER {last}")),
+        (full().rolling_mean(window()), format!("CASE WHEN id >= {width} - 1 THEN avg({theirs}) OVER {last} END")),
+        (full().rolling_sum(window().min_values(3).centered()), format!("CASE WHEN count(*) OVER {centred} >= 3 THEN sum({theirs}) OVER {centred} END")),
+        (full().rolling_min(window().min_values(1).centered()), format!("min({theirs}) OVER {centred}")),
+        (full().rolling_max(window().min_values(1)), format!("max({theirs}) OVER {last}")),
+        (full().rolling_std(window().min_values(1)), format!("stddev({theirs}) OVER {last}")),
         (col("x").rolling_mean(lately()), recent("avg")),
         (col("x").rolling_max(lately()), recent("max")),
     ]

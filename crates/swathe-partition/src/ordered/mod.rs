@@ -4,6 +4,7 @@ mod columns;
 mod marks;
 mod rolling;
 mod running;
+mod sliding;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,6 +25,7 @@ pub(crate) use running::{Offset, Running};
 use crate::batches::joined;
 use crate::run::chunks::{Loaded, Reach, ticks};
 use crate::wire::Rows;
+use sliding::{ByRows, ByTime};
 
 /// What an expression may do with the rows before and after its own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -176,27 +178,15 @@ impl Call {
                 if *subtracts { difference(&values.slice(around.0, length), &shifted) } else { Ok(shifted) }
             }
             Self::Rolling { column, reach, statistic, least } => {
-                let (values, own) = (loaded.column(*column, around)?, around.0..around.0 + length);
+                let (values, rows) = (loaded.column(*column, around)?, around.0..around.0 + length);
                 match *reach {
                     Reach::Rows(back, on) => {
                         let [back, on] = [back, on].map(|rows| rows.min(values.len() as u64) as usize);
-                        let end = values.len();
-                        statistic.over(
-                            &values,
-                            own.map(|row| (row.saturating_sub(back), end.min(row + on + 1))),
-                            *least,
-                        )
+                        statistic.over(&values, ByRows { rows, around: (back, on), length: values.len() }, *least)
                     }
                     Reach::Span(times, back, _) => {
-                        let (times, mut first) = (ticks(&loaded.column(times, around)?)?, 0);
-                        let times = times.values();
-                        let window = |row: usize| {
-                            while times[first] < times[row].saturating_sub(back) {
-                                first += 1;
-                            }
-                            (first, row + 1)
-                        };
-                        statistic.over(&values, own.map(window), *least)
+                        let times = ticks(&loaded.column(times, around)?)?;
+                        statistic.over(&values, ByTime { rows, times: times.values(), back, first: 0 }, *least)
                     }
                 }
             }

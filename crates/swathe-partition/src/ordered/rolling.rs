@@ -1,13 +1,9 @@
 //! Statistics of a window that slides.
-//!
-//! Nothing is ever subtracted, so a large value, an infinity or a NaN leaves no trace once it is out of the window.
-//! The older part of the window has a result for each of its tails, made in one go, and the newer a running one.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, Float64Array, Int64Array};
-use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::plan_err;
 use datafusion::error::Result;
@@ -15,6 +11,7 @@ use datafusion::logical_expr::Expr;
 use serde::{Deserialize, Serialize};
 use swathe_plan::floats::comparable;
 
+use super::sliding::{Sliding, Windows};
 use super::{as_type, tick_of, whole_ticks};
 use crate::run::chunks::Reach;
 
@@ -119,89 +116,34 @@ fn merged(a: Moments, b: Moments) -> Moments {
 }
 
 impl Statistic {
-    /// Each window is its first row and the one after its last. Neither ever falls.
-    pub(super) fn over(
-        self,
-        values: &ArrayRef,
-        windows: impl ExactSizeIterator<Item = (usize, usize)>,
-        least: u64,
-    ) -> Result<ArrayRef> {
-        let known = values.logical_nulls().filter(|known| known.null_count() > 0);
-        let counts = known.as_ref().map(|known| {
-            let so_far = known.iter().scan(0, |count, is_known| {
-                *count += usize::from(is_known);
-                Some(*count)
-            });
-            [0].into_iter().chain(so_far).collect::<Vec<_>>()
-        });
+    /// A result needs `least` values.
+    pub(super) fn over(self, values: &ArrayRef, windows: impl Windows, least: u64) -> Result<ArrayRef> {
         let least = least.max(match self {
             Self::Count | Self::Sum => 0,
             Self::Mean | Self::Min | Self::Max => 1,
             Self::Std => 2,
         });
-        let (length, mut lacking) = (windows.len(), Vec::new());
-        let windows = windows.enumerate().map(|(row, (first, end))| {
-            let count = counts.as_ref().map_or(end - first, |counts| counts[end] - counts[first]);
-            if (count as u64) < least {
-                lacking.push(row);
-            }
-            (first, end, count)
-        });
-        let nulls = |lacking: Vec<usize>| {
-            let mut has_result = BooleanBufferBuilder::new(length);
-            has_result.append_n(length, true);
-            lacking.iter().for_each(|row| has_result.set_bit(*row, false));
-            (!lacking.is_empty()).then(|| NullBuffer::new(has_result.finish()))
-        };
+        let sliding = Sliding::new(windows, values.logical_nulls(), least);
         if self == Self::Count {
-            let counts: Vec<_> = windows.map(|(.., count)| count as i64).collect();
-            return Ok(Arc::new(Int64Array::new(counts.into(), nulls(lacking))));
+            return Ok(Arc::new(sliding.counts()));
         }
         let values = as_type(values, &DataType::Float64)?;
         let values = if matches!(self, Self::Min | Self::Max) { comparable(&values) } else { values };
-        let values = (&values.as_primitive::<Float64Type>().values()[..], known.as_ref());
+        let values = &values.as_primitive::<Float64Type>().values()[..];
         let same = |value: f64| value;
-        let results = match self {
-            Self::Mean => slide(values, windows, (0.0, same, |a, b| a + b), |sum, count| sum / count as f64),
+        Ok(Arc::new(match self {
+            Self::Mean => sliding.fold(values, (0.0, same, |a, b| a + b), |sum, count| sum / count),
             // NaN is above all numbers, so only a lack of others makes it the least.
-            Self::Min => slide(values, windows, (f64::NAN, same, f64::min), |least, _| least),
+            Self::Min => sliding.fold(values, (f64::NAN, same, f64::min), |least, _| least),
             Self::Max => {
                 let most = |a: f64, b: f64| if a.is_nan() || a >= b { a } else { b };
-                slide(values, windows, (f64::NEG_INFINITY, same, most), |most, _| most)
+                sliding.fold(values, (f64::NEG_INFINITY, same, most), |most, _| most)
             }
             Self::Std => {
-                let deviation = |all: Moments, count: usize| (all.2 / (count as f64 - 1.0)).sqrt();
-                slide(values, windows, ((0.0, 0.0, 0.0), |value| (1.0, value, 0.0), merged), deviation)
+                let deviation = |all: Moments, count: f64| (all.2 / (count - 1.0)).sqrt();
+                sliding.fold(values, ((0.0, 0.0, 0.0), |value| (1.0, value, 0.0), merged), deviation)
             }
-            _ => slide(values, windows, (0.0, same, |a, b| a + b), |sum, _| sum),
-        };
-        Ok(Arc::new(Float64Array::new(results.into(), nulls(lacking))))
+            _ => sliding.fold(values, (0.0, same, |a, b| a + b), |sum, _| sum),
+        }))
     }
-}
-
-fn slide<S: Copy>(
-    (values, known): (&[f64], Option<&NullBuffer>),
-    windows: impl Iterator<Item = (usize, usize, usize)>,
-    (nothing, lift, merge): (S, impl Fn(f64) -> S, impl Fn(S, S) -> S),
-    finish: impl Fn(S, usize) -> f64,
-) -> Vec<f64> {
-    let at = |row: usize| if known.is_none_or(|known| known.is_valid(row)) { lift(values[row]) } else { nothing };
-    // `tails[k]` is of the `k + 1` rows before `middle`, and `newer` of those from there to `reached`.
-    let (mut tails, mut middle, mut newer, mut reached) = (Vec::new(), 0, nothing, 0);
-    let one = move |(first, end, count): (usize, usize, usize)| {
-        if first >= middle {
-            tails.clear();
-            let mut tail = nothing;
-            tails.extend((first..end).rev().map(|row| {
-                tail = merge(at(row), tail);
-                tail
-            }));
-            (middle, newer, reached) = (end, nothing, end);
-        }
-        while reached < end {
-            (newer, reached) = (merge(newer, at(reached)), reached + 1);
-        }
-        finish(merge(tails[middle - first - 1], newer), count)
-    };
-    windows.map(one).collect()
 }
