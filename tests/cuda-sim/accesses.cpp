@@ -10,11 +10,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "sim.h"
+#include "warp.h"
 
 namespace {
-const size_t PAGE = 4096;
-
 // For each thread of the grid, the last of its steps that is known to have happened.
 typedef std::vector<uint32_t> Clock;
 
@@ -88,6 +86,13 @@ void watch_barrier() {
   Clock all = launch.clocks[0];
   for (const Clock& clock : launch.clocks) join(all, clock);
   for (unsigned thread = 0; thread < launch.clocks.size(); thread++) (launch.clocks[thread] = all)[grid_thread(thread)]++;
+}
+
+void watch_warp_barrier(unsigned warp, Lanes lanes) {
+  if (!launch.finds_races) return;
+  Clock all(launch.clocks[0].size());
+  FOR_LANES(lane, lanes) join(all, launch.clocks[warp * WARP + lane]);
+  FOR_LANES(lane, lanes) (launch.clocks[warp * WARP + lane] = all)[grid_thread(warp * WARP + lane)]++;
 }
 
 void watch_access(const void* address, unsigned long bytes, unsigned flags) {

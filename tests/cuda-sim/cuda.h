@@ -7,12 +7,15 @@ struct Dim { unsigned x; };
 // The flags of a memory access. One that is not ATOMIC is a plain load or store.
 enum : unsigned { READS = 1, WRITES = 2, ATOMIC = 4, ACQUIRES = 8, RELEASES = 16, BLOCK_SCOPE = 32 };
 
+enum Intrinsic { SYNC_WARP, BALLOT, ANY, ALL, MATCH_ANY, SHUFFLE, SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_XOR };
+
 // The thread that is running, and the calls that let others run.
 struct Machine {
   Dim thread, block, threads, blocks;
-  void (*barrier)();
-  void (*interleave)();
-  void (*sleep)();
+  int (*barrier)(Machine*, int predicate);
+  unsigned long long (*collect)(Machine*, Intrinsic, unsigned mask, unsigned long long value, unsigned lane, unsigned width);
+  void (*interleave)(Machine*);
+  void (*sleep)(Machine*);
   // Told of every atomic access. When the simulator looks for races, it is told of plain ones too.
   void (*observe)(const void* at, unsigned long bytes, unsigned flags);
 };
@@ -31,27 +34,39 @@ struct Range { char *start, *end; };
 #define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
-// The driver fills this section with garbage before each block.
-#define __shared__ static __attribute__((section("sim_shared")))
+// Shared memory is all of a module's `.bss`, which the driver fills with garbage before each block. A section of its
+// own would not do, because g++ ignores a section's name in a template.
+#define __shared__ static
+// Unlike the keyword, this may follow `static`.
+#define alignas(bytes) __attribute__((aligned(bytes)))
+#define __align__ alignas
 // The simulator's own code is not checked for undefined behaviour or races.
 #define UNCHECKED __attribute__((no_sanitize("thread", "undefined")))
 
 namespace sim {
-static Machine* machine;
-__shared__ __attribute__((used)) char so_that_the_section_exists;
+static __attribute__((section(".data"))) Machine* machine;
 
 template <class To, class From> To bits(From from) { return __builtin_bit_cast(To, from); }
 
+template <class T> unsigned long long to_word(T value) {
+  if constexpr (sizeof(T) == 4) return __builtin_bit_cast(unsigned, value);
+  else return __builtin_bit_cast(unsigned long long, value);
+}
+template <class T> T from_word(unsigned long long word) {
+  if constexpr (sizeof(T) == 4) return __builtin_bit_cast(T, (unsigned)word);
+  else return __builtin_bit_cast(T, word);
+}
+
 // Other threads may run on either side of an atomic, which shows up a check that is not part of it.
 template <class T> UNCHECKED T before_atomic(const T* at, unsigned flags) {
-  machine->interleave();
+  machine->interleave(machine);
   machine->observe(at, sizeof(T), ATOMIC | flags);
   return *at;
 }
 
 template <class T> UNCHECKED T after_atomic(T* at, T old, T value) {
   *at = value;
-  machine->interleave();
+  machine->interleave(machine);
   return old;
 }
 
@@ -69,8 +84,8 @@ template <class... Params> const unsigned* sizes(void (*)(Params...)) {
 }
 }  // namespace sim
 
-extern "C" char __start_sim_shared[], __stop_sim_shared[];
-extern "C" const sim::Range sim_shared_memory = {__start_sim_shared, __stop_sim_shared};
+extern "C" __attribute__((visibility("hidden"))) char __bss_start[], _end[];
+extern "C" const sim::Range sim_shared_memory = {__bss_start, _end};
 
 #ifdef __SANITIZE_THREAD__
 // g++ calls these before each plain load and store. They take the place of ThreadSanitizer's library.
@@ -88,8 +103,27 @@ extern "C" UNCHECKED void __tsan_init() {}
 #define blockDim (sim::machine->threads)
 #define gridDim (sim::machine->blocks)
 
-inline void __syncthreads() { sim::machine->barrier(); }
-inline void __nanosleep(unsigned) { sim::machine->sleep(); }
+inline int __syncthreads_or(int predicate) { return sim::machine->barrier(sim::machine, predicate); }
+inline void __syncthreads() { __syncthreads_or(0); }
+inline void __nanosleep(unsigned) { sim::machine->sleep(sim::machine); }
+
+// Of the warp's intrinsics, only `__syncwarp` orders memory.
+#define COLLECT(intrinsic, value, lane, width) sim::machine->collect(sim::machine, sim::intrinsic, mask, value, lane, width)
+inline void __syncwarp(unsigned mask = ~0u) { COLLECT(SYNC_WARP, 0, 0, 32); }
+inline unsigned __ballot_sync(unsigned mask, int predicate) { return COLLECT(BALLOT, predicate != 0, 0, 32); }
+inline int __any_sync(unsigned mask, int predicate) { return COLLECT(ANY, predicate != 0, 0, 32); }
+inline int __all_sync(unsigned mask, int predicate) { return COLLECT(ALL, predicate != 0, 0, 32); }
+// `+value` promotes a narrow integer, as CUDA's overloads do. No type has more than 64 bits.
+template <class T> unsigned __match_any_sync(unsigned mask, T value) { return COLLECT(MATCH_ANY, sim::to_word(+value), 0, 32); }
+#define SHUFFLE_FUNCTION(name, intrinsic) \
+  template <class T> auto name(unsigned mask, T value, unsigned lane, int width = 32) { \
+    return sim::from_word<decltype(+value)>(COLLECT(intrinsic, sim::to_word(+value), lane, width)); \
+  }
+SHUFFLE_FUNCTION(__shfl_sync, SHUFFLE)
+SHUFFLE_FUNCTION(__shfl_up_sync, SHUFFLE_UP)
+SHUFFLE_FUNCTION(__shfl_down_sync, SHUFFLE_DOWN)
+SHUFFLE_FUNCTION(__shfl_xor_sync, SHUFFLE_XOR)
+#undef COLLECT
 
 #define UPDATE(flags, result) \
   T old = sim::before_atomic(at, sim::READS | sim::WRITES | (flags)); \
@@ -97,6 +131,8 @@ inline void __nanosleep(unsigned) { sim::machine->sleep(); }
 template <class T> T atomicExch(T* at, T value) { UPDATE(0, value) }
 template <class T> T atomicAdd(T* at, T value) { UPDATE(0, old + value) }
 template <class T> T atomicOr(T* at, T value) { UPDATE(0, old | value) }
+template <class T> T atomicAnd(T* at, T value) { UPDATE(0, old & value) }
+template <class T> T atomicMin(T* at, T value) { UPDATE(0, old < value ? old : value) }
 template <class T> T atomicMax(T* at, T value) { UPDATE(0, old > value ? old : value) }
 template <class T> T atomicCAS(T* at, T expected, T value) { UPDATE(0, old == expected ? value : old) }
 
@@ -119,6 +155,11 @@ template <Scope SCOPE, class T> T compare_and_swap_acquire(T* at, T expected, T 
   UPDATE(sim::ACQUIRES | SCOPE, old == expected ? value : old)
 }
 
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
+inline int __ffs(int x) { return __builtin_ffs(x); }
+inline int __ffsll(long long x) { return __builtin_ffsll(x); }
+inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 inline double __longlong_as_double(long long x) { return sim::bits<double>(x); }
 inline long long __double_as_longlong(double x) { return sim::bits<long long>(x); }

@@ -88,7 +88,7 @@ int cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = memory_size(), SUC
 int cuDeviceGetAttribute(int* value, int attribute, int) {
   enum { MULTIPROCESSORS = 16, MEMORY_CLOCK = 36, BUS_WIDTH = 37, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, MEMORY_POOLS = 115 };
   switch (attribute) {
-    case MULTIPROCESSORS: return *value = 1, SUCCESS;
+    case MULTIPROCESSORS: return *value = setting("CUDA_SIM_MULTIPROCESSORS", 1), SUCCESS;
     case CAPABILITY_MAJOR: return *value = setting("CUDA_SIM_CAPABILITY", 90) / 10, SUCCESS;
     case CAPABILITY_MINOR: return *value = setting("CUDA_SIM_CAPABILITY", 90) % 10, SUCCESS;
     case MEMORY_CLOCK: case BUS_WIDTH: return *value = 0, SUCCESS;
@@ -154,7 +154,7 @@ int cuLaunchKernel(Kernel* kernel, unsigned blocks, unsigned blocks_y, unsigned 
     if (sticky_errors[device]) return;
     std::vector<void*> pointers;
     for (std::string& copy : copies) pointers.push_back(copy.data());
-    run_grid(*kernel, blocks, threads, pointers.data());
+    run_grid(*kernel, {blocks, threads}, pointers.data());
   });
 }
 }

@@ -11,9 +11,6 @@
 #include "sim.h"
 
 namespace {
-const size_t PAGE = 4096;
-const char GARBAGE = char(0xA5);
-
 // `reserved` is what the pool has taken from the device, and `used` the part of it that is allocated.
 struct Pool {
   int device;

@@ -19,6 +19,10 @@ enum {
 // The first characters of what the simulated NVRTC gives as a cubin.
 const char CUBIN_START[] = "// nvrtc";
 
+const size_t PAGE = 4096;
+// What memory holds before it is written.
+const char GARBAGE = char(0xA5);
+
 // Held by every call that touches memory or streams: one thing happens on the device at a time.
 extern std::mutex device_lock;
 
@@ -54,11 +58,15 @@ struct Kernel {
   std::string name;
   int device;
 };
-void run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, void** params);
+struct Grid {
+  unsigned blocks, threads;
+};
+void run_grid(const Kernel& kernel, Grid grid, void** params);
 
 // accesses.cpp
 void watch_launch(const Kernel& kernel, const sim::Machine& machine);
 void watch_block();
 void watch_barrier();
+void watch_warp_barrier(unsigned warp, unsigned lanes);
 void watch_access(const void* at, unsigned long bytes, unsigned flags);
 void end_watch();
