@@ -1,116 +1,120 @@
-"""Compiles each kernel in a folder with real NVRTC. No GPU is needed.
+"""Compiles each module in a folder with real NVRTC, versions 12 and 13. No GPU is needed.
 
-g++, which the simulator uses, accepts code that NVRTC refuses. A kernel's first line holds the options that Swathe
-gave. Optimising and assembling take five sixths of NVRTC's time, so not every kernel gets them:
+g++, which the simulator uses, accepts code that NVRTC refuses. Optimising and assembling take five sixths of NVRTC's
+time, so not every module gets them:
 
-- Every kernel is compiled to PTX, which must call no function that is not defined. That checks the generated code.
-- The first kernel of each frame is compiled to machine code for sm_90. A frame is all that the assembler may refuse:
-  the hand-written CUDA, with the sizes of its shared memory.
-- One kernel in every few is compiled to machine code for sm_90 and for older devices.
-- Those in the subfolder `tpch` are compiled exactly as Swathe does it, and must not spill registers on sm_90.
+- Every module is compiled to PTX, by the two versions in turn. That checks the generated code. It must call no function
+  that is not defined, and it goes on to machine code if it seems to have more shared memory than the assembler allows.
+- The first module of each frame is compiled to machine code for sm_90, by both. A frame is the hand-written CUDA.
+- One module in every few is compiled to machine code, for sm_90 and older devices in turn.
+- Those in the subfolders `tpch` and `scans` are compiled by both exactly as Swathe does it, and must not spill.
+- The kernels in `scans` must also be fit to run at the memory's bandwidth. See `scan_faults`.
 """
 
-import ctypes
-import functools
+import argparse
 import re
 import sys
-import sysconfig
-import time
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
-LIBRARIES = Path(sysconfig.get_path("purelib")) / "nvidia" / "cuda_nvrtc" / "lib"
-OLDER = ("sm_70", "sm_80")
+from machine_code import Kernel, kernels_of, spilled_bytes
+from real_nvrtc import VERSIONS, Compiled, Target, compile_for
+
+# Where one module is in several folders, the last of these counts.
+JUDGED = ("tpch", "scans")
 ONE_IN = 16
-UNOPTIMISED = (b"--Ofast-compile=max", b"--minimal")
-# What varies between the kernels of one frame: the generated functions, and the layout of the arguments and keys.
-GENERATED = re.compile(
-    rb"^#define (SHAPE_\d+|KEY_WORDS|ARG_WORDS (?!0)).*\n|^INLINE bool same_key.*"
-    rb"|void merge\(.*\n(  .*\n)*|^  do \{\n(?s:.*)",
-    re.MULTILINE,
-)
+# Version 13 has no sm_70.
+SAMPLED = (Target(12, "sm_70", optimised=False), Target(13, "sm_80", optimised=False), Target(12, optimised=False))
+GENERATED = re.compile(rb"^// generated$.*?^// end of generated$", re.MULTILINE | re.DOTALL)
+MOST_SHARED_BYTES = 48 << 10
+# With more, fewer than half of a multiprocessor's 2,048 threads can be resident.
+MOST_SCAN_REGISTERS = 64
 
 
-@dataclass
-class Report:
-    """What NVRTC made of one module."""
-
-    succeeded: bool
-    log: str
-    seconds: float
-
-    def spilled_bytes(self) -> int:
-        return sum(int(count) for count in re.findall(r"(\d+) bytes spill", self.log))
-
-    def registers(self) -> int:
-        return max(int(count) for count in re.findall(r"Used (\d+) registers", self.log))
+def scan_faults(kernel: Kernel) -> list[str]:
+    faults = {
+        f"over {MOST_SCAN_REGISTERS} registers": kernel.registers > MOST_SCAN_REGISTERS,
+        "no 16-byte load": 16 not in kernel.loads,
+        "a fence": kernel.fences,
+        "a CAS loop": kernel.cas_loops,
+    }
+    return [f"{fault} in {kernel}" for fault, is_there in faults.items() if is_there]
 
 
-@functools.cache
-def load_nvrtc() -> ctypes.CDLL:
-    ctypes.CDLL(str(next(LIBRARIES.glob("libnvrtc-builtins.so.*"))))
-    return ctypes.CDLL(str(LIBRARIES / "libnvrtc.so.12"))
+def shared_bytes(ptx: bytes) -> int:
+    """At least what any one kernel has, with room for alignment."""
+    declared = re.findall(rb"^\s*\.shared \.align (\d+) \.[a-z](\d+) [^\[;]+(?:\[(\d+)\])?;", ptx, re.MULTILINE)
+    return sum(int(alignment) + int(bits) // 8 * int(count or 1) for alignment, bits, count in declared)
 
 
-def compile_for(architecture: str, kernel: Path, optimised: bool = True) -> Report:
-    """An architecture such as `sm_90` gives machine code, and one such as `compute_90` gives PTX."""
-    nvrtc, source = load_nvrtc(), kernel.read_bytes()
-    given = [option for option in source.splitlines()[0].split()[2:] if b"--gpu-architecture" not in option]
-    options = [*given, f"--gpu-architecture={architecture}".encode(), b"--ptxas-options=-v"]
-    options += () if optimised else UNOPTIMISED
-    program = ctypes.c_void_p()
-    started = time.perf_counter()
-    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, kernel.name.encode(), 0, None, None)
-    status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
-    seconds = time.perf_counter() - started
-
-    def output(kind: str) -> bytes:
-        size = ctypes.c_size_t()
-        getattr(nvrtc, f"nvrtcGet{kind}Size")(program, ctypes.byref(size))
-        buffer = ctypes.create_string_buffer(size.value)
-        getattr(nvrtc, f"nvrtcGet{kind}")(program, buffer)
-        return buffer.value
-
-    code, log = output("CUBIN" if architecture.startswith("sm_") else "PTX"), output("ProgramLog")
-    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
-    undefined = re.findall(rb"^\.extern \.func.*", code, re.MULTILINE)
-    return Report(status == 0 and bool(code) and not undefined, b"\n".join([log, *undefined]).decode(), seconds)
+def faults_of(module: Path, target: Target, compiled: Compiled) -> list[str]:
+    if not compiled.succeeded:
+        return [compiled.log]
+    if not target.gives_machine_code and shared_bytes(compiled.code) > MOST_SHARED_BYTES:
+        assembled = Target(target.version)
+        return faults_of(module, assembled, compile_for(assembled, module))
+    if module.parent.name not in JUDGED:
+        return []
+    if "registers" not in compiled.log:
+        return ["the assembler's log names no kernel"]
+    if module.parent.name == "tpch" and not spilled_bytes(compiled.log):
+        return []
+    kernels = kernels_of(compiled)
+    faults = [f"a spill in {kernel}" for kernel in kernels if kernel.spilled_bytes]
+    return faults + [fault for kernel in kernels if module.parent.name == "scans" for fault in scan_faults(kernel)]
 
 
-def problem(kernel: Path, architectures: list[str]) -> str:
-    for architecture in architectures:
-        is_tpch = architecture == "sm_90" and kernel.parent.name == "tpch"
-        report = compile_for(architecture, kernel, optimised=is_tpch)
-        if not report.succeeded or (is_tpch and (report.spilled_bytes() or not report.registers())):
-            return f"{kernel} for {architecture}:\n{report.log}"
-    return ""
+def problems(module: Path, targets: list[Target]) -> list[str]:
+    return [
+        f"{module}, by {target}: {fault}"
+        for target in targets
+        for fault in faults_of(module, target, compile_for(target, module))
+    ]
 
 
-def choose_architectures(kernels: list[Path]) -> list[list[str]]:
+def choose_targets(modules: list[Path]) -> list[list[Target]]:
     chosen, frames = [], set()
-    for position, kernel in enumerate(kernels):
-        frame = GENERATED.sub(b"", kernel.read_bytes())
-        if position % ONE_IN == 0:
-            chosen.append(["sm_90", *OLDER])
+    for position, module in enumerate(modules):
+        frame = GENERATED.sub(b"", module.read_bytes())
+        if module.parent.name in JUDGED:
+            chosen.append([Target(version) for version in VERSIONS])
+        elif frame not in frames:
+            chosen.append([Target(version, optimised=False) for version in VERSIONS])
+        elif position % ONE_IN == 0:
+            chosen.append([SAMPLED[position // ONE_IN % len(SAMPLED)]])
         else:
-            chosen.append(["compute_90" if frame in frames and kernel.parent.name != "tpch" else "sm_90"])
+            chosen.append([Target(VERSIONS[position % len(VERSIONS)], "compute_90", optimised=False)])
         frames.add(frame)
     return chosen
 
 
+def describe(module: Path) -> str:
+    lines = [str(module)]
+    for target in map(Target, VERSIONS):
+        compiled = compile_for(target, module)
+        lines += [f"  {target}: {found}" for found in (kernels_of(compiled) if compiled.succeeded else [compiled.log])]
+    return "\n".join(lines)
+
+
 def main() -> int:
-    folder = Path(sys.argv[1])
-    by_name = {path.name: path for path in [*folder.glob("*.cu"), *folder.glob("tpch/*.cu")]}
-    kernels = sorted(by_name.values(), key=lambda path: (path.parent.name != "tpch", path.name))
-    architectures = choose_architectures(kernels)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, help="what CUDA_SIM_KERNELS named")
+    parser.add_argument("--describe", action="store_true", help="check nothing, and print each kernel's figures")
+    arguments = parser.parse_args()
+    by_name = {path.name: path for below in ("", *JUDGED) for path in (arguments.folder / below).glob("*.cu")}
+    modules = sorted(by_name.values(), key=lambda path: (path.parent.name not in JUDGED, path.name))
     with ProcessPoolExecutor() as pool:
-        refused = [log for log in pool.map(problem, kernels, architectures) if log]
-    for log in refused:
-        print(log)
-    assembled = sum("sm_90" in chosen for chosen in architectures)
-    print(f"NVRTC: {len(kernels) - len(refused)} passed, {len(refused)} failed; {assembled} went on to machine code")
-    return int(bool(refused) or not kernels)
+        if arguments.describe:
+            print(*pool.map(describe, modules), sep="\n")
+            return int(not modules)
+        targets = choose_targets(modules)
+        refused = [found for found in pool.map(problems, modules, targets) if found]
+    for found in refused:
+        print(*found, sep="\n")
+    assembled = sum(chosen[0].gives_machine_code for chosen in targets)
+    judged = ", ".join(f"{sum(module.parent.name == name for module in modules)} in {name}" for name in JUDGED)
+    print(f"NVRTC: {len(modules) - len(refused)} passed, {len(refused)} failed; {assembled} assembled; {judged}")
+    return int(bool(refused) or not modules)
 
 
 if __name__ == "__main__":

@@ -140,7 +140,10 @@ uint64_t Block::wait_for_warp(const Request& request) {
   Warp& own = warps[warp];
   unsigned lane = thread.x % WARP;
   if (!is_valid(request, lane)) misuse("in " + kernel->name + ", " + why_invalid(request, lane));
-  if (own.arrive(lane, request) && request.intrinsic == sim::SYNC_WARP) watcher->warp_barrier(warp, request.mask);
+  if (own.arrive(lane, request)) {
+    if (request.intrinsic == sim::SYNC_WARP) watcher->warp_barrier(warp, request.mask);
+    if (request.mask == first_lanes(WARP)) watcher->converge(warp);
+  }
   pause();
   return own.results[lane];
 }

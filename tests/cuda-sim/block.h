@@ -18,6 +18,8 @@ struct Watcher {
   // `__syncthreads` or `__syncwarp` lets its threads go.
   virtual void block_barrier() {}
   virtual void warp_barrier(unsigned /* warp */, Lanes) {}
+  // All 32 lanes have met in an intrinsic.
+  virtual void converge(unsigned /* warp */) {}
   virtual void resume(unsigned /* thread */) {}
   // Each lane of the warp has had a turn. Those in `runnable` wait for nothing.
   virtual void end_turn(unsigned /* warp */, Lanes /* runnable */) {}

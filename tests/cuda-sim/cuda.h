@@ -16,8 +16,8 @@ struct Machine {
   unsigned long long (*collect)(Machine*, Intrinsic, unsigned mask, unsigned long long value, unsigned lane, unsigned width);
   void (*interleave)(Machine*);
   void (*sleep)(Machine*);
-  // Told of every atomic access. When the simulator looks for races, it is told of plain ones too.
-  void (*observe)(const void* at, unsigned long bytes, unsigned flags);
+  // Told of every atomic access.
+  void (*observe)(Machine*, const void* at, unsigned long bytes, unsigned flags);
 };
 
 // One parameter of a launch is read from each pointer.
@@ -32,7 +32,11 @@ struct Range { char *start, *end; };
 #define __global__
 #define __device__
 #define __grid_constant__
+#ifdef SIM_COUNT
+#define __forceinline__ inline __attribute__((always_inline))
+#else
 #define __forceinline__ inline
+#endif
 #define __launch_bounds__(...)
 // Shared memory is all of a module's `.bss`, which the driver fills with garbage before each block. A section of its
 // own would not do, because g++ ignores a section's name in a template.
@@ -40,8 +44,13 @@ struct Range { char *start, *end; };
 // Unlike the keyword, this may follow `static`.
 #define alignas(bytes) __attribute__((aligned(bytes)))
 #define __align__ alignas
-// The simulator's own code is not checked for undefined behaviour or races.
-#define UNCHECKED __attribute__((no_sanitize("thread", "undefined")))
+// The simulator's own code is not searched for races or counted, and most is not checked for undefined behaviour.
+#ifdef SIM_COUNT
+#define UNWATCHED __attribute__((no_sanitize("thread"), no_sanitize_coverage))
+#else
+#define UNWATCHED __attribute__((no_sanitize("thread")))
+#endif
+#define UNCHECKED UNWATCHED __attribute__((no_sanitize("undefined")))
 
 namespace sim {
 static __attribute__((section(".data"))) Machine* machine;
@@ -57,18 +66,41 @@ template <class T> T from_word(unsigned long long word) {
   else return __builtin_bit_cast(T, word);
 }
 
-// Other threads may run on either side of an atomic, which shows up a check that is not part of it.
-template <class T> UNCHECKED T before_atomic(const T* at, unsigned flags) {
-  machine->interleave(machine);
-  machine->observe(at, sizeof(T), ATOMIC | flags);
-  return *at;
+// None of these changes while a thread runs.
+#define POSITION(name) static inline UNWATCHED __attribute__((const)) Dim name() { return machine->name; }
+POSITION(thread) POSITION(block) POSITION(threads) POSITION(blocks)
+#undef POSITION
+
+static inline UNCHECKED unsigned long long collect(Intrinsic intrinsic, unsigned mask, unsigned long long value, unsigned lane, unsigned width) {
+  return machine->collect(machine, intrinsic, mask, value, lane, width);
 }
 
-template <class T> UNCHECKED T after_atomic(T* at, T old, T value) {
-  *at = value;
-  machine->interleave(machine);
-  return old;
+static inline UNCHECKED void observe(const void* at, unsigned long bytes, unsigned flags) {
+  machine->observe(machine, at, bytes, ATOMIC | flags);
 }
+// Other threads may run on either side of an atomic, which shows up a check that is not part of it.
+static inline UNCHECKED void before_atomic(const void* at, unsigned long bytes, unsigned flags) {
+  machine->interleave(machine), observe(at, bytes, flags);
+}
+static inline UNCHECKED void after_atomic() { machine->interleave(machine); }
+
+// Only under ThreadSanitizer do blocks run at once. It knows no scopes, so there BLOCK is as good as DEVICE.
+#ifdef SIM_TSAN
+template <unsigned FLAGS, class T> T load(const T* at) {
+  T value;
+  return __atomic_load(at, &value, FLAGS & ACQUIRES ? __ATOMIC_ACQUIRE : __ATOMIC_RELAXED), value;
+}
+template <unsigned FLAGS, class T> void store(T* at, T value) {
+  __atomic_store(at, &value, FLAGS & RELEASES ? __ATOMIC_RELEASE : __ATOMIC_RELAXED);
+}
+template <unsigned FLAGS, class T> bool replace(T* at, T old, T value) {
+  return __atomic_compare_exchange(at, &old, &value, false, FLAGS & ACQUIRES ? __ATOMIC_ACQUIRE : __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+}
+#else
+template <unsigned, class T> UNWATCHED T load(const T* at) { return *at; }
+template <unsigned, class T> UNWATCHED void store(T* at, T value) { *at = value; }
+template <unsigned, class T> UNWATCHED bool replace(T* at, T, T value) { return *at = value, true; }
+#endif
 
 template <unsigned... I> struct Indices {};
 template <class... Params, unsigned... I> void call(void (*kernel)(Params...), void** params, Indices<I...>) {
@@ -78,7 +110,7 @@ template <class... Params> UNCHECKED void enter(void (*kernel)(Params...), Machi
   machine = running;
   call(kernel, params, Indices<__integer_pack((unsigned)sizeof...(Params))...>{});
 }
-template <class... Params> const unsigned* sizes(void (*)(Params...)) {
+template <class... Params> UNCHECKED const unsigned* sizes(void (*)(Params...)) {
   static const unsigned each[] = {sizeof(Params)..., 0};
   return each;
 }
@@ -88,27 +120,21 @@ extern "C" __attribute__((visibility("hidden"))) char __bss_start[], _end[];
 extern "C" const sim::Range sim_shared_memory = {__bss_start, _end};
 
 #ifdef __SANITIZE_THREAD__
-// g++ calls these before each plain load and store. They take the place of ThreadSanitizer's library.
-#define HOOK(name, parameters, bytes, flags) \
-  extern "C" UNCHECKED void __tsan_##name parameters { sim::machine->observe(at, bytes, sim::flags); }
-#define HOOKS(bytes) HOOK(read##bytes, (void* at), bytes, READS) HOOK(write##bytes, (void* at), bytes, WRITES)
-HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
-HOOK(read_range, (void* at, long bytes), bytes, READS)
-HOOK(write_range, (void* at, long bytes), bytes, WRITES)
+// g++ calls this when a module is loaded. ThreadSanitizer has started by then, or is not in the process.
 extern "C" UNCHECKED void __tsan_init() {}
 #endif
 
-#define threadIdx (sim::machine->thread)
-#define blockIdx (sim::machine->block)
-#define blockDim (sim::machine->threads)
-#define gridDim (sim::machine->blocks)
+#define threadIdx sim::thread()
+#define blockIdx sim::block()
+#define blockDim sim::threads()
+#define gridDim sim::blocks()
 
-inline int __syncthreads_or(int predicate) { return sim::machine->barrier(sim::machine, predicate); }
+inline UNCHECKED int __syncthreads_or(int predicate) { return sim::machine->barrier(sim::machine, predicate); }
 inline void __syncthreads() { __syncthreads_or(0); }
-inline void __nanosleep(unsigned) { sim::machine->sleep(sim::machine); }
+inline UNCHECKED void __nanosleep(unsigned) { sim::machine->sleep(sim::machine); }
 
 // Of the warp's intrinsics, only `__syncwarp` orders memory.
-#define COLLECT(intrinsic, value, lane, width) sim::machine->collect(sim::machine, sim::intrinsic, mask, value, lane, width)
+#define COLLECT(intrinsic, value, lane, width) sim::collect(sim::intrinsic, mask, value, lane, width)
 inline void __syncwarp(unsigned mask = ~0u) { COLLECT(SYNC_WARP, 0, 0, 32); }
 inline unsigned __ballot_sync(unsigned mask, int predicate) { return COLLECT(BALLOT, predicate != 0, 0, 32); }
 inline int __any_sync(unsigned mask, int predicate) { return COLLECT(ANY, predicate != 0, 0, 32); }
@@ -126,8 +152,11 @@ SHUFFLE_FUNCTION(__shfl_xor_sync, SHUFFLE_XOR)
 #undef COLLECT
 
 #define UPDATE(flags, result) \
-  T old = sim::before_atomic(at, sim::READS | sim::WRITES | (flags)); \
-  return sim::after_atomic<T>(at, old, result);
+  sim::before_atomic(at, sizeof(T), sim::READS | sim::WRITES | (flags)); \
+  T old; \
+  do old = sim::load<0>(at); \
+  while (!sim::replace<flags, T>(at, old, result)); \
+  return sim::after_atomic(), old;
 template <class T> T atomicExch(T* at, T value) { UPDATE(0, value) }
 template <class T> T atomicAdd(T* at, T value) { UPDATE(0, old + value) }
 template <class T> T atomicOr(T* at, T value) { UPDATE(0, old | value) }
@@ -138,18 +167,18 @@ template <class T> T atomicCAS(T* at, T expected, T value) { UPDATE(0, old == ex
 
 // The functions that `kernels/ordering.cu` writes in PTX.
 enum Scope { DEVICE = 0, BLOCK = sim::BLOCK_SCOPE };
-template <class T> UNCHECKED T load_relaxed(const T* at) {
-  return sim::machine->observe(at, sizeof(T), sim::ATOMIC | sim::READS), *at;
+template <class T> T load_relaxed(const T* at) {
+  return sim::observe(at, sizeof(T), sim::READS), sim::load<0>(at);
 }
 template <class T> T load_cached(const T* at) { return load_relaxed(at); }
-template <class T> UNCHECKED void store_relaxed(T* at, T value) {
-  sim::machine->observe(at, sizeof(T), sim::ATOMIC | sim::WRITES), *at = value;
+template <class T> void store_relaxed(T* at, T value) {
+  sim::observe(at, sizeof(T), sim::WRITES), sim::store<0>(at, value);
 }
 template <Scope SCOPE, class T> T load_acquire(const T* at) {
-  return sim::before_atomic(at, sim::READS | sim::ACQUIRES | SCOPE);
+  return sim::before_atomic(at, sizeof(T), sim::READS | sim::ACQUIRES | SCOPE), sim::load<sim::ACQUIRES>(at);
 }
 template <Scope SCOPE, class T> void store_release(T* at, T value) {
-  sim::after_atomic(at, sim::before_atomic(at, sim::WRITES | sim::RELEASES | SCOPE), value);
+  sim::before_atomic(at, sizeof(T), sim::WRITES | sim::RELEASES | SCOPE), sim::store<sim::RELEASES>(at, value), sim::after_atomic();
 }
 template <Scope SCOPE, class T> T compare_and_swap_acquire(T* at, T expected, T value) {
   UPDATE(sim::ACQUIRES | SCOPE, old == expected ? value : old)

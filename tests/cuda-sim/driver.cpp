@@ -5,29 +5,14 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 #include <map>
 #include <memory>
 #include <vector>
 
 #include "sim.h"
 
+std::atomic<size_t> calls;
 std::mutex device_lock;
-
-size_t setting(const char* name, size_t otherwise) {
-  const char* text = getenv(name);
-  return text ? strtoull(text, nullptr, 10) : otherwise;
-}
-
-void misuse(const std::string& what) {
-  fprintf(stderr, "cuda-sim: %s\n", what.c_str());
-  abort();
-}
-
-void log(const std::string& event, int device, const std::string& detail) {
-  if (const char* path = getenv("CUDA_SIM_LOG"))
-    std::ofstream(path, std::ios::app) << event + " " + std::to_string(device) + " " + detail + "\n";
-}
 
 namespace {
 struct Stream {
@@ -71,21 +56,22 @@ bool is_idle(void* stream) { return find(stream).queue.empty(); }
 
 int enqueue(void* stream, std::function<void()> work) {
   if (int error = sticky_errors[device_of(stream)]) return error;
-  find(stream).queue.push_back(std::move(work));
+  if (!is_replaying()) find(stream).queue.push_back(std::move(work));
   return SUCCESS;
 }
 
 extern "C" {
-int cuInit(unsigned) { return devices() ? SUCCESS : NO_DEVICE; }
-int cuDriverGetVersion(int* version) { return *version = 1000 * setting("CUDA_SIM_DRIVER", 12), SUCCESS; }
+int cuInit(unsigned) { return calls++, devices() ? SUCCESS : NO_DEVICE; }
+int cuDriverGetVersion(int* version) { return calls++, *version = 1000 * setting("CUDA_SIM_DRIVER", 12), SUCCESS; }
 // Real NVRTC asks a driver for its private functions, and does without them.
 int cuGetExportTable(const void**, const void*) { return NOT_FOUND; }
-int cuDeviceGetCount(int* count) { return *count = devices(), SUCCESS; }
-int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, ordinal < devices() ? SUCCESS : INVALID_DEVICE; }
-int cuDeviceGetName(char* name, int size, int) { return snprintf(name, size, "Swathe simulator"), SUCCESS; }
-int cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = memory_size(), SUCCESS; }
+int cuDeviceGetCount(int* count) { return calls++, *count = devices(), SUCCESS; }
+int cuDeviceGet(int* device, int ordinal) { return calls++, *device = ordinal, ordinal < devices() ? SUCCESS : INVALID_DEVICE; }
+int cuDeviceGetName(char* name, int size, int) { return calls++, snprintf(name, size, "Swathe simulator"), SUCCESS; }
+int cuDeviceTotalMem_v2(size_t* bytes, int) { return calls++, *bytes = memory_size(), SUCCESS; }
 
 int cuDeviceGetAttribute(int* value, int attribute, int) {
+  calls++;
   enum { MULTIPROCESSORS = 16, MEMORY_CLOCK = 36, BUS_WIDTH = 37, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, MEMORY_POOLS = 115 };
   switch (attribute) {
     case MULTIPROCESSORS: return *value = setting("CUDA_SIM_MULTIPROCESSORS", 1), SUCCESS;
@@ -97,40 +83,44 @@ int cuDeviceGetAttribute(int* value, int attribute, int) {
   }
 }
 
-int cuDevicePrimaryCtxRetain(size_t* context, int device) { return *context = device + 1, SUCCESS; }
-int cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
-int cuCtxSetCurrent(size_t context) { return current_context = context, SUCCESS; }
+int cuDevicePrimaryCtxRetain(size_t* context, int device) { return calls++, *context = device + 1, SUCCESS; }
+int cuDevicePrimaryCtxRelease_v2(int) { return calls++, SUCCESS; }
+int cuCtxSetCurrent(size_t context) { return calls++, current_context = context, SUCCESS; }
 
 int cuStreamCreate(void** stream, unsigned) {
-  std::lock_guard lock(device_lock);
+  LockedCall call;
   if (!current_context) return INVALID_CONTEXT;
   streams[*stream = (void*)(16 + streams_made++)].device = current_context - 1;
   return sticky_errors[current_context - 1];
 }
 
 int cuStreamSynchronize(void* stream) {
-  std::lock_guard lock(device_lock);
+  LockedCall call;
+  log("wait", find(stream).device, calls.exchange(0));
   int outcome = getenv("CUDA_SIM_SKIP_SYNC") ? SUCCESS : drain(find(stream));
   return shrink_pools_to_thresholds(), outcome;
 }
 
 int cuStreamDestroy_v2(void* stream) {
-  std::lock_guard lock(device_lock);
+  LockedCall call;
   if (!getenv("CUDA_SIM_SKIP_SYNC")) drain(find(stream));
   return streams.erase(stream), SUCCESS;
 }
 
-int cuEventCreate(Event** event, unsigned) { return *event = new Event(new double(-1)), SUCCESS; }
-int cuEventDestroy_v2(Event* event) { return delete event, SUCCESS; }
+int cuEventCreate(Event** event, unsigned) { return calls++, *event = new Event(new double(-1)), SUCCESS; }
+int cuEventDestroy_v2(Event* event) { return calls++, delete event, SUCCESS; }
 
 int cuEventRecord(Event* event, void* stream) {
-  std::lock_guard lock(device_lock);
-  return enqueue(stream, [time = *event] {
+  LockedCall call;
+  auto happen = [time = *event] {
     *time = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch()).count();
-  });
+  };
+  if (is_replaying()) happen();
+  return enqueue(stream, happen);
 }
 
 int cuEventElapsedTime(float* milliseconds, Event* start, Event* end) {
+  calls++;
   if (**start < 0 || **end < 0) return getenv("CUDA_SIM_SKIP_SYNC") ? SUCCESS : NOT_READY;
   return *milliseconds = **end - **start, SUCCESS;
 }
@@ -140,21 +130,20 @@ int cuLaunchKernel(Kernel* kernel, unsigned blocks, unsigned blocks_y, unsigned 
   if (!blocks || !threads || threads > 1024) return INVALID_VALUE;
   if (blocks_y * blocks_z * threads_y * threads_z != 1 || shared_bytes)
     misuse("only one dimension and static shared memory are simulated");
-  std::vector<std::string> copies;
+  Params copies;
   for (const unsigned* size = kernel->sizes(); *size; size++) copies.emplace_back((char*)params[copies.size()], *size);
 
-  std::lock_guard lock(device_lock);
+  LockedCall call;
   int device = device_of(stream);
   if (kernel->device != device) misuse("a kernel is launched on a device that has not loaded it");
   log("launch", device, kernel->name);
+  tape_launch(*kernel);
+  if (is_replaying()) return sticky_errors[device];
   bool fails = ++launches == setting("CUDA_SIM_FAIL_LAUNCH", 0), hangs = launches == setting("CUDA_SIM_HANG_LAUNCH", 0);
   return enqueue(stream, [=]() mutable {
     while (hangs) pause();
     if (fails) sticky_errors[device] = LAUNCH_FAILED;
-    if (sticky_errors[device]) return;
-    std::vector<void*> pointers;
-    for (std::string& copy : copies) pointers.push_back(copy.data());
-    run_grid(*kernel, {blocks, threads}, pointers.data());
+    if (!sticky_errors[device]) run_grid(*kernel, {blocks, threads}, copies);
   });
 }
 }

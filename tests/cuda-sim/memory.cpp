@@ -7,6 +7,7 @@
 #include <fstream>
 #include <list>
 #include <map>
+#include <utility>
 
 #include "sim.h"
 
@@ -18,10 +19,12 @@ struct Pool {
 };
 
 struct Allocation {
-  char* pages;
-  size_t mapped, bytes;
+  Pages pages;
+  size_t bytes;
   int device;
   Pool* pool;
+  // What is allocated during a replay has no pages, unless it outlives that.
+  bool is_mapped;
 };
 auto& pools = *new std::list<Pool>;
 auto& allocations = *new std::map<char*, Allocation>;
@@ -37,14 +40,17 @@ size_t reserved(int device) {
 size_t free_memory(int device) { return memory_size() - setting("CUDA_SIM_TAKEN", 0) - reserved(device); }
 
 void reserve(Pool& pool, size_t bytes) {
-  if (bytes != pool.reserved) pool.reserved = bytes, log("reserved", pool.device, std::to_string(reserved(pool.device)));
+  if (bytes != pool.reserved) pool.reserved = bytes, log("reserved", pool.device, reserved(pool.device));
 }
 
 void shrink(Pool& pool, size_t keep) { reserve(pool, std::clamp(keep, pool.used, pool.reserved)); }
 
 void protect(int device, int access) {
-  for (auto& [_, allocation] : allocations)
-    if (allocation.device == device) mprotect(allocation.pages, allocation.mapped, access);
+  for (auto& [_, allocation] : allocations) {
+    if (allocation.device != device) continue;
+    if (!std::exchange(allocation.is_mapped, true)) map(allocation.pages);
+    mprotect(allocation.pages.start, allocation.pages.bytes, access);
+  }
 }
 
 void check(char* at, size_t bytes, int device) {
@@ -62,13 +68,16 @@ bool is_pinned(const char* at, size_t bytes) {
 void release(char* at) {
   auto found = allocations.find(at);
   if (found == allocations.end()) misuse("memory is freed that was not allocated");
-  auto [pages, mapped, bytes, device, pool] = found->second;
-  mprotect(pages, PAGE, PROT_READ);
-  if (std::count(pages, at, GARBAGE) != at - pages) misuse("something was written before the start of an allocation");
-  munmap(pages, mapped + PAGE);
+  auto [pages, bytes, device, pool, is_mapped] = found->second;
+  if (is_mapped) {
+    mprotect(pages.start, PAGE, PROT_READ);
+    if (std::count(pages.start, at, GARBAGE) != at - pages.start) misuse("something was written before the start of an allocation");
+    unmap(pages);
+  }
+  return_addresses(pages);
   allocations.erase(found);
   pool->used -= bytes;
-  log("memory", device, std::to_string(used[device] -= bytes));
+  log("memory", device, used[device] -= bytes);
 }
 
 // The file holds how many allocations are to succeed, and how many are to fail after those. Each one counts itself off.
@@ -86,9 +95,11 @@ DeviceAccess::~DeviceAccess() { protect(device, PROT_NONE); }
 
 size_t memory_size() { return setting("CUDA_SIM_MEMORY", size_t{1} << 30); }
 
-bool is_device_memory(const char* at) {
-  auto after = allocations.upper_bound((char*)at);
-  return after != allocations.begin() && at < std::prev(after)->first + std::prev(after)->second.bytes;
+std::vector<Pages> pages_of(int device) {
+  std::vector<Pages> pages;
+  for (auto& [_, allocation] : allocations)
+    if (allocation.device == device) pages.push_back(allocation.pages);
+  return pages;
 }
 
 void shrink_pools_to_thresholds() {
@@ -97,7 +108,7 @@ void shrink_pools_to_thresholds() {
 
 extern "C" {
 int cuMemGetInfo_v2(size_t* free, size_t* total) {
-  std::lock_guard lock(device_lock);
+  LockedCall call;
   if (current_device() < 0) return INVALID_CONTEXT;
   return *free = free_memory(current_device()), *total = memory_size(), SUCCESS;
 }
@@ -106,79 +117,78 @@ int cuMemGetInfo_v2(size_t* free, size_t* total) {
 int cuMemPoolCreate(Pool** pool, const int* properties) {
   enum { PINNED = 1, ON_A_DEVICE = 1 };
   if (properties[0] != PINNED || properties[1] || properties[2] != ON_A_DEVICE) return INVALID_VALUE;
-  std::lock_guard lock(device_lock);
+  LockedCall call;
   return *pool = &pools.emplace_back(Pool{properties[3], 0, 0, 0}), SUCCESS;
 }
 
 int cuMemPoolDestroy(Pool* pool) {
-  std::lock_guard lock(device_lock);
+  LockedCall call;
   return pool->threshold = 0, shrink(*pool, 0), SUCCESS;
 }
 
 int cuMemPoolSetAttribute(Pool* pool, int attribute, size_t* value) {
   if (attribute != 4) misuse("of a pool's attributes, only the release threshold can be set");
-  std::lock_guard lock(device_lock);
+  LockedCall call;
   return pool->threshold = *value, SUCCESS;
 }
 
 int cuMemPoolGetAttribute(Pool* pool, int attribute, size_t* value) {
   if (attribute != 5) misuse("of a pool's attributes, only the reserved memory can be read");
-  std::lock_guard lock(device_lock);
+  LockedCall call;
   return *value = pool->reserved, SUCCESS;
 }
 
 int cuMemPoolTrimTo(Pool* pool, size_t keep) {
-  std::lock_guard lock(device_lock);
+  LockedCall call;
   return shrink(*pool, keep), SUCCESS;
 }
 
 int cuMemAllocFromPoolAsync(char** out, size_t bytes, Pool* pool, void* stream) {
-  std::lock_guard lock(device_lock);
+  LockedCall call;
   int device = device_of(stream);
   if (!bytes) return INVALID_VALUE;
   if (pool->device != device) misuse("a pool is used on another device");
   if (is_to_fail() || pool->used + bytes > pool->reserved + free_memory(device)) return OUT_OF_MEMORY;
-  size_t mapped = (bytes + PAGE - 1) / PAGE * PAGE;
-  char* pages = (char*)mmap(nullptr, mapped + PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  memset(pages, GARBAGE, mapped);
-  mprotect(pages, mapped + PAGE, PROT_NONE);
+  Pages pages = take_addresses(bytes);
+  bool is_mapped = !is_replaying();
+  if (is_mapped) map(pages);
   // An array's size is a multiple of its alignment, so it can end exactly at the guard.
-  *out = pages + mapped - bytes;
-  allocations[*out] = {pages, mapped, bytes, device, pool};
+  *out = pages.start + pages.bytes - bytes;
+  allocations[*out] = {pages, bytes, device, pool, is_mapped};
   pool->used += bytes;
   reserve(*pool, std::max(pool->reserved, pool->used));
-  log("memory", device, std::to_string(used[device] += bytes));
+  log("memory", device, used[device] += bytes);
   return SUCCESS;
 }
 
 // As early as the driver may, so that work on another stream that still needs the memory finds it gone.
 int cuMemFreeAsync(char* at, void* stream) {
-  std::lock_guard lock(device_lock);
+  LockedCall call;
   if (allocations.count(at) && allocations[at].device != device_of(stream)) misuse("memory is freed on another device");
-  return is_idle(stream) ? (release(at), SUCCESS) : enqueue(stream, [=] { release(at); });
+  return is_idle(stream) || is_replaying() ? (release(at), SUCCESS) : enqueue(stream, [=] { release(at); });
 }
 
 int cuMemHostAlloc(char** out, size_t bytes, unsigned) {
-  std::lock_guard lock(device_lock);
+  LockedCall call;
   if (current_device() < 0) return INVALID_CONTEXT;
   pinned[*out = (char*)malloc(bytes)] = bytes;
   return SUCCESS;
 }
 
 int cuMemFreeHost(char* at) {
-  std::lock_guard lock(device_lock);
+  LockedCall call;
   if (!pinned.erase(at)) misuse("pinned memory is freed that was not allocated");
   return free(at), SUCCESS;
 }
 
 int cuMemsetD8Async(char* at, unsigned char value, size_t bytes, void* stream) {
-  std::lock_guard lock(device_lock);
+  LockedCall call;
   return enqueue(stream, [=, device = device_of(stream)] { check(at, bytes, device), memset(at, value, bytes); });
 }
 
 // Pinned memory is read or written only when the copy happens. Swathe copies no other kind, which would not overlap.
 int cuMemcpyHtoDAsync_v2(char* to, const char* from, size_t bytes, void* stream) {
-  std::lock_guard lock(device_lock);
+  LockedCall call;
   return enqueue(stream, [=, device = device_of(stream)] {
     if (!is_pinned(from, bytes)) misuse("a copy is from memory that is not pinned");
     check(to, bytes, device), memcpy(to, from, bytes);
@@ -186,22 +196,23 @@ int cuMemcpyHtoDAsync_v2(char* to, const char* from, size_t bytes, void* stream)
 }
 
 int cuMemcpyDtoHAsync_v2(char* to, char* from, size_t bytes, void* stream) {
-  std::lock_guard lock(device_lock);
-  return enqueue(stream, [=, device = device_of(stream)] {
+  LockedCall call;
+  return enqueue(stream, [=, device = device_of(stream), recording = tape_download(to, bytes)] {
     if (!is_pinned(to, bytes)) misuse("a copy is to memory that is not pinned");
     check(from, bytes, device), memcpy(to, from, bytes);
+    if (recording) memcpy(recording, from, bytes);
   });
 }
 
 int cuMemcpyDtoDAsync_v2(char* to, char* from, size_t bytes, void* stream) {
-  std::lock_guard lock(device_lock);
+  LockedCall call;
   return enqueue(stream, [=, device = device_of(stream)] {
     check(to, bytes, device), check(from, bytes, device), memcpy(to, from, bytes);
   });
 }
 
 int cuMemcpyPeerAsync(char* to, size_t to_context, char* from, size_t from_context, size_t bytes, void* stream) {
-  std::lock_guard lock(device_lock);
+  LockedCall call;
   if (device_of(stream) != int(to_context) - 1 || to_context == from_context)
     misuse("only a copy from another device to the stream's own is simulated");
   return enqueue(stream, [=] {

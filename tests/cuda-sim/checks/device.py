@@ -68,7 +68,7 @@ class Device:
 
     def upload(self, words: Sequence[int]) -> c_void_p:
         host, size = self.pinned(len(words)), c_size_t(4 * len(words))
-        host[:] = words
+        host[:] = list(words)
         buffer = self.create("cuMemAllocFromPoolAsync", size, self.pool, self.stream)
         self.call("cuMemcpyHtoDAsync_v2", buffer, host, size, self.stream)
         return buffer
