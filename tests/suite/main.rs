@@ -25,6 +25,7 @@ mod gpu_faults;
 mod gpu_kernels;
 mod gpu_kit;
 mod gpu_random;
+mod gpu_simulator;
 mod gpu_tpch;
 mod habits;
 mod join_order;
