@@ -80,6 +80,12 @@ def test_ptx_alone_shows_too_much_shared_memory_and_a_missing_function(version: 
     assert "missing" in found("__device__ u32 missing(); sum += missing();")
 
 
+def test_both_versions_keep_apart_in_one_process(tmp_path: Path) -> None:
+    for version in VERSIONS * 2:
+        ptx = compile_for(Target(version, "compute_90", optimised=False), module(tmp_path / "1.cu")).code
+        assert f"release {version}.".encode() in ptx
+
+
 def test_generated_code_makes_no_new_frame(tmp_path: Path) -> None:
     modules = [
         module(tmp_path / "1.cu"),

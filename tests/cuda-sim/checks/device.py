@@ -1,6 +1,7 @@
 """Drives the simulated driver through ctypes, in a child process, since the simulator aborts when it finds a fault."""
 
 import ctypes
+import faulthandler
 import os
 import pickle
 import resource
@@ -114,6 +115,7 @@ def on_device(work: Callable[[Device], object], **settings: object) -> Outcome:
         if (child := os.fork()) == 0:
             try:
                 os.dup2(os.open(errors, os.O_CREAT | os.O_WRONLY | os.O_APPEND), 2)
+                faulthandler.disable()
                 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
                 for name in [name for name in os.environ if name.startswith("CUDA_SIM_") and name != "CUDA_SIM_HOME"]:
                     del os.environ[name]
