@@ -40,7 +40,9 @@ def random_table(random: Random, rows: int, is_partitioned: bool) -> pa.Table:
         is_nullable = random.random() < 0.75
         values += [None] * (is_nullable * random.randint(1, 2))
         fields.append(pa.field(name, ARROW_TYPES.get(name) or random.choice([pa.int32(), pa.int64()]), is_nullable))
-        columns.append(random.choices(values, k=rows))
+        chosen = random.choices(values, k=rows)
+        # Folders that are all for NULL would not show the column's type.
+        columns.append([values[0], *chosen[1:]] if name == "p" else chosen)
     return pa.table(columns, schema=pa.schema(fields))
 
 

@@ -10,7 +10,6 @@ use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion_proto::bytes::physical_plan_to_bytes_with_proto_converter;
 use datafusion_proto::physical_plan::to_proto::serialize_physical_expr_with_converter;
 use datafusion_proto::physical_plan::{
@@ -20,7 +19,7 @@ use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
 use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalPlanNode};
 
 use crate::Plan;
-use crate::windows::{WindowCall, aggregate_of};
+use crate::windows::{WindowCall, aggregate_of, windows_of};
 
 /// Serialises `plan`. The decoding codec must get its window functions from [`crate::windows::restore_window`].
 pub fn encode(plan: Plan, codec: &dyn PhysicalExtensionCodec) -> Result<Vec<u8>> {
@@ -84,9 +83,7 @@ fn add_window_options(plan: &Plan, node: &mut PhysicalPlanNode) -> Result<()> {
         }
         _ => return Ok(()),
     };
-    let streaming = plan.downcast_ref().map(BoundedWindowAggExec::window_expr);
-    let windows = streaming.or(plan.downcast_ref().map(WindowAggExec::window_expr)).unwrap_or_default();
-    for (window, encoded) in windows.iter().zip(&mut encoded.window_expr) {
+    for (window, encoded) in windows_of(plan).iter().zip(&mut encoded.window_expr) {
         match WindowCall::physical(window.as_ref()) {
             Some(call) if aggregate_of(window.as_ref()).is_none() => {
                 encoded.fun_definition = Some([call.is_reversed, call.ignores_nulls].map(u8::from).to_vec());

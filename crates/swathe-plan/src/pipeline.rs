@@ -42,8 +42,8 @@ use crate::rules::{
 use crate::stages::{MergeUnsafeProbes, ShuffleUnsafeBroadcasts};
 use crate::workarounds::{
     DeclareGroupKeys, ForgetDependencies, ForgetFalseConstants, GroupForDistinct, GuardAgainstSimplifier,
-    KeepRepeatedProjections, PushDownSafeFilters, PushFiltersIntoScans, SortUnprovenInputs, compute_keys_first,
-    put_limits_on_sorts,
+    KeepRepeatedProjections, PlaceSortsAboveOffsets, PushDownSafeFilters, PushFiltersIntoScans, ShareEqualWindows,
+    SortUnprovenInputs, compute_keys_first, put_limits_on_sorts,
 };
 
 type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
@@ -163,11 +163,11 @@ pub fn with_rules(session: SessionStateBuilder, extensions: &Extensions, runs_on
 
 /// The rules without which some plans cannot run at all, or run wrongly. Any other can be turned off.
 #[rustfmt::skip]
-const NEEDED: [&str; 14] = [
+const NEEDED: [&str; 15] = [
     "simplify_expressions", "replace_distinct_aggregate", "forget_dependencies", "eliminate_limit",
     "keep_repeated_projections", "OutputRequirements", "join_selection", "forget_false_constants",
     "shuffle_unsafe_broadcasts", "EnsureRequirements", "sort_unproven_inputs", "merge_unsafe_probes",
-    "EnsureCooperative", "SanityCheckPlan",
+    "EnsureCooperative", "SanityCheckPlan", "share_equal_windows",
 ];
 
 /// As [`with_rules`], less the rules that `disabled` names.
@@ -230,6 +230,8 @@ fn logical_rules(extensions: &Extensions) -> Vec<LogicalRule> {
         Arc::new(PushDownSafeFilters::default()),
         Arc::new(GroupForDistinct::default()),
         Arc::new(eliminate_group_by_constant::EliminateGroupByConstant::new()),
+        // Ours: just before common subexpressions are looked for.
+        Arc::new(ShareEqualWindows),
         Arc::new(common_subexpr_eliminate::CommonSubexprEliminate::new()),
         // Ours: just before projections are merged.
         Arc::new(KeepRepeatedProjections),
@@ -254,7 +256,8 @@ fn physical_rules(extensions: &Extensions, runs_on: RunsOn) -> Vec<PhysicalRule>
         // Ours, both: joins have their sides, and sorts and shuffles are still to be placed.
         Arc::new(ForgetFalseConstants),
         Arc::new(ShuffleUnsafeBroadcasts(runs_on)),
-        Arc::new(ensure_requirements::EnsureRequirements::new()),
+        // Ours, around DataFusion's `EnsureRequirements`.
+        Arc::new(PlaceSortsAboveOffsets::default()),
         // Ours: sorts are placed, and no scan has been told yet to read in another order.
         Arc::new(UseStoredOrder(Arc::clone(&extensions.layouts))),
         Arc::new(combine_partial_final_agg::CombinePartialFinalAggregate::new()),

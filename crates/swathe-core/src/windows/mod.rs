@@ -4,14 +4,17 @@
 
 mod options;
 
+use std::sync::Arc;
+
 use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
 use datafusion::logical_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::window::{
     PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr, WindowExpr,
 };
-use datafusion::physical_plan::windows::WindowUDFExpr;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, WindowUDFExpr};
 
+use crate::Plan;
 use options::{Filtered, WithOptions};
 pub use options::{record_options, restore_window};
 
@@ -162,6 +165,12 @@ impl WindowCall {
     }
 }
 
+/// The windows that `plan` itself computes.
+pub fn windows_of(plan: &Plan) -> &[Arc<dyn WindowExpr>] {
+    let streaming = plan.downcast_ref().map(BoundedWindowAggExec::window_expr);
+    streaming.or(plan.downcast_ref().map(WindowAggExec::window_expr)).unwrap_or_default()
+}
+
 /// The aggregate that `window` computes, if it is one.
 pub fn aggregate_of(window: &dyn WindowExpr) -> Option<&AggregateFunctionExpr> {
     let plain = window.as_any().downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
@@ -171,11 +180,10 @@ pub fn aggregate_of(window: &dyn WindowExpr) -> Option<&AggregateFunctionExpr> {
 #[cfg(test)]
 mod tests {
     use datafusion::error::Result;
-    use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
     use datafusion::prelude::SessionContext;
 
     use super::*;
-    use crate::{Plan, operators};
+    use crate::operators;
 
     /// The windows of `columns` in the physical plan, the lowest first.
     async fn planned(columns: &str) -> Result<Vec<WindowCall>> {
@@ -184,9 +192,7 @@ mod tests {
         let plan = record_options(state.optimize(&plan)?)?;
         let plan = state.query_planner().create_physical_plan(&plan, &state).await?;
         let calls = |plan: &Plan| {
-            let streaming = plan.downcast_ref().map(BoundedWindowAggExec::window_expr);
-            let windows = streaming.or(plan.downcast_ref().map(WindowAggExec::window_expr)).unwrap_or_default();
-            windows.iter().filter_map(|window| WindowCall::physical(window.as_ref())).collect::<Vec<_>>()
+            windows_of(plan).iter().filter_map(|window| WindowCall::physical(window.as_ref())).collect::<Vec<_>>()
         };
         Ok(operators(&plan).into_iter().rev().flat_map(calls).collect())
     }

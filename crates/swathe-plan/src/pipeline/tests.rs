@@ -87,8 +87,13 @@ fn analyzer_rules_follow_datafusion() {
 
 #[test]
 fn logical_rules_follow_datafusion() {
-    let ours =
-        [ForgetDependencies.name(), DeclareGroupKeys.name(), KeepRepeatedProjections.name(), "drop_unused_steps"];
+    let ours = [
+        ForgetDependencies.name(),
+        DeclareGroupKeys.name(),
+        KeepRepeatedProjections.name(),
+        ShareEqualWindows.name(),
+        "drop_unused_steps",
+    ];
     let left_out = [
         // The binder leaves no such subquery.
         "rewrite_set_comparison",

@@ -1,10 +1,11 @@
-//! DataFusion 55 drops sort keys, and streams groups, by a column that it knows to be constant or sorted. In three places
-//! that gives wrong rows, so there the rows pass through an operator of which nothing is known:
+//! DataFusion 55 drops sort keys, and streams groups, by a column that it knows to be constant or sorted. In four places
+//! that gives wrong rows or an error, so there the rows pass through an operator of which nothing is known:
 //!
 //! - on a side of an outer join that gets padded with NULLs, after which the column is not constant;
 //! - above a union whose branches each have their own constant, since the partitions of a top-k share one bound on
 //!   the keys that are left;
-//! - above a window such as a running `max`, which it takes to be sorted with its NULLs at the wrong end.
+//! - above a window such as a running `max`, which it takes to be sorted with its NULLs at the wrong end;
+//! - above a condition such as `round(x) = x`, after which it replaces `x` with `round(x)`, and that with more.
 
 use std::fmt;
 use std::sync::Arc;
@@ -20,12 +21,11 @@ use datafusion::physical_expr::{AcrossPartitions, ConstExpr, EquivalenceProperti
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::union::UnionExec;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties, replace_children_if_necessary,
 };
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
-use swathe_core::windows::aggregate_of;
+use swathe_core::windows::{aggregate_of, windows_of};
 use swathe_core::{OperatorKind, Plan};
 
 /// The rule that hides false constants. It runs just before DataFusion decides which sorts and shuffles are needed.
@@ -38,7 +38,7 @@ impl PhysicalOptimizerRule for ForgetFalseConstants {
             let varies = |constant: &ConstExpr| constant.across_partitions == AcrossPartitions::Heterogeneous;
             let has_varying_constant =
                 plan.is::<UnionExec>() && plan.equivalence_properties().constants().iter().any(varies);
-            if has_varying_constant || seems_sorted_by_a_window(&plan) {
+            if has_varying_constant || seems_sorted_by_a_window(&plan) || equates_a_value_with_its_part(&plan) {
                 return Ok(Transformed::yes(Arc::new(ForgetConstantsExec::new(plan)) as Plan));
             }
             let hash = plan.downcast_ref::<HashJoinExec>().map(HashJoinExec::join_type);
@@ -70,13 +70,18 @@ impl PhysicalOptimizerRule for ForgetFalseConstants {
 /// DataFusion derives an order from each aggregate that only grows or only shrinks as rows are added. It is right for a
 /// running count, and derives none for a whole partition.
 fn seems_sorted_by_a_window(plan: &Plan) -> bool {
-    let streaming = plan.downcast_ref().map(BoundedWindowAggExec::window_expr);
-    let windows = streaming.or(plan.downcast_ref().map(WindowAggExec::window_expr)).unwrap_or_default();
-    windows.iter().any(|window| {
+    windows_of(plan).iter().any(|window| {
         let Some(aggregate) = aggregate_of(window.as_ref()) else { return false };
         let frame = window.get_window_frame();
         let is_safe = frame.start_bound.is_unbounded() && (frame.end_bound.is_unbounded() || !aggregate.is_nullable());
         aggregate.set_monotonicity() != SetMonotonicity::NotMonotonic && !is_safe
+    })
+}
+
+fn equates_a_value_with_its_part(plan: &Plan) -> bool {
+    plan.equivalence_properties().eq_group().iter().any(|class| {
+        let mut operands = class.iter().flat_map(|expr| expr.children());
+        operands.any(|operand| operand.exists(|part| Ok(class.contains(part))).unwrap_or(true))
     })
 }
 

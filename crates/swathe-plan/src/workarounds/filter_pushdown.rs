@@ -2,7 +2,8 @@
 //!
 //! DataFusion 55 pushes a filter that reads no column through any node, be it an aggregation with no keys or a partition
 //! step. It moves `random() < 0.5` to one side of a join, where it is drawn once for many rows. Its physical pushdown
-//! finds columns by name, and repeats the first fault.
+//! finds columns by name, and repeats the first fault. And it merges comparisons of one column rightly only if they are
+//! written alike: it takes `k = 3 AND 3 = k` for false.
 
 use std::sync::Arc;
 
@@ -10,12 +11,14 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{Distinct, Expr, Filter, LogicalPlan};
+use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, Filter, LogicalPlan, binary_expr, lit};
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use swathe_core::{OperatorKind, Plan};
+
+use crate::rules::is_comparison;
 
 /// DataFusion's logical pushdown, given only what it may move.
 #[derive(Debug, Default)]
@@ -31,6 +34,7 @@ impl OptimizerRule for PushDownSafeFilters {
     }
 
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        let plan = with_literals_last(plan)?;
         let (mut below, mut conditions) = (&plan, Vec::new());
         while let LogicalPlan::Filter(filter) = below {
             conditions.push(&filter.predicate);
@@ -59,6 +63,26 @@ impl OptimizerRule for PushDownSafeFilters {
         // The optimiser goes on to the node below, and pushes that filter.
         filtered(filtered(below.clone(), movable)?, held).map(Transformed::yes)
     }
+}
+
+/// Rewrites each comparison of a literal with a column, in the filters at the top of `plan`, as one of the column with a
+/// bare literal.
+fn with_literals_last(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let LogicalPlan::Filter(mut filter) = plan else { return Ok(plan) };
+    let rewrite = |expr: Expr| {
+        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = &expr else { return Ok(Transformed::no(expr)) };
+        let (column, op, value) = match (&**left, op.swap().filter(|_| is_comparison(*op)), &**right) {
+            (column @ Expr::Column(_), Some(_), Expr::Literal(value, Some(_))) => (column, *op, value),
+            (Expr::Literal(value, _), Some(swapped), column @ Expr::Column(_)) => (column, swapped, value),
+            _ => return Ok(Transformed::no(expr)),
+        };
+        Ok(Transformed::yes(binary_expr(column.clone(), op, lit(value.clone()))))
+    };
+    filter.predicate = filter.predicate.transform_up(rewrite).data()?;
+    if let LogicalPlan::Filter(_) = *filter.input {
+        filter.input = Arc::new(with_literals_last(Arc::unwrap_or_clone(filter.input))?);
+    }
+    Ok(LogicalPlan::Filter(filter))
 }
 
 /// DataFusion's physical pushdown, only from a filter into the scan just below it. The logical pushdown has done the rest.
