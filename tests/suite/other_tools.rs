@@ -90,7 +90,7 @@ async fn a_data_file_is_never_left_out_in_silence() {
     }
     assert_eq!(folder.query("SELECT (SELECT count(*) FROM t), count(*) FROM c").await, ["4 1"]);
 
-    let strays: [(&str, &[u8]); 9] = [
+    let strays: [(&str, &[u8]); 11] = [
         ("t/d.c000", &parquet),
         ("t/a.parquet.bak", &parquet),
         ("t/late.csv", b"id\n2\n"),
@@ -100,6 +100,8 @@ async fn a_data_file_is_never_left_out_in_silence() {
         ("c/000000_0", b"id,n\n3,4\n"),
         ("c/a.csv.1", b"id,n\n3,4\n"),
         ("c/b.csv.bz2", b"BZh"),
+        ("c/late.json", b"{\"id\": 2}"),
+        ("t/export.json", b"[\n  {\"id\": 2}\n]"),
     ];
     for (stray, bytes) in strays {
         folder.write(stray, bytes);

@@ -14,6 +14,9 @@ const PARQUET_MAGIC: &[u8; 4] = b"PAR1";
 const HEAD_BYTES: u64 = 64 << 10;
 /// Extensions of tables that Swathe does not read, and of archives that may hold some.
 const UNREAD_DATA: [&str; 10] = ["avro", "orc", "xls", "xlsx", "zip", "bz2", "xz", "lz4", "snappy", "deflate"];
+/// Words in the names of the JSON files with which writers describe their other files.
+const DESCRIPTIONS: [&str; 10] =
+    ["schema", "meta", "metadata", "manifest", "info", "config", "stats", "summary", "description", "datapackage"];
 
 /// What a file holds, if it is data.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,6 +69,7 @@ fn data_in(place: &Place, file: &ListedFile) -> io::Result<Option<Data>> {
     let (name, extension) = (file.name(), extension(file.name()));
     match (Format::of_file(name), extension.as_deref()) {
         (Some(format), _) if extension.as_deref() != Some("json") => return Ok(Some(Data::Of(format))),
+        (Some(format), _) if !describes_other_files(name) => return Ok(Some(Data::Of(format))),
         (_, Some(extension)) if UNREAD_DATA.contains(&extension) && !is_parquet(place, file)? => {
             return Ok(Some(Data::Unread));
         }
@@ -83,6 +87,11 @@ fn data_in(place: &Place, file: &ListedFile) -> io::Result<Option<Data>> {
         head if head.starts_with(b"ARROW1") => Some(Data::Of(Format::Arrow)),
         head => format_of_text(head, may_be_csv).map(Data::Of),
     })
+}
+
+/// One JSON value may be a row as well as a description, so only its name can tell.
+fn describes_other_files(name: &str) -> bool {
+    name.to_lowercase().split(|letter: char| !letter.is_alphabetic()).any(|word| DESCRIPTIONS.contains(&word))
 }
 
 /// Whether it is a whole Parquet file, and not one that is still being written.
