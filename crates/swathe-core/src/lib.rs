@@ -31,7 +31,6 @@ mod opaque;
 mod operator;
 pub mod parquet;
 mod peers;
-mod piece;
 pub mod pinned;
 mod placement;
 pub mod python;

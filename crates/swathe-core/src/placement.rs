@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use datafusion::error::Result;
 
-use crate::piece::Piece;
 use crate::{Demand, Device, Plan, Usage, operators};
 
 /// How much EXPLAIN says about each operator.
@@ -31,10 +30,7 @@ pub trait Placement: Debug + Send + Sync {
     /// The placement that a process with a device would choose for `plan`. It can be shown, but not run.
     fn preview(&self, plan: &Plan, device: Device) -> Result<Arc<dyn Placed>>;
 
-    /// Copies a piece of a cached table to the device, if there is room. It blocks.
-    fn keep(&self, piece: &Arc<Piece>);
-
-    /// Frees the copies of pieces that have left the cache.
+    /// Frees the device's columns of pieces that have left the cache.
     fn release(&self);
 }
 

@@ -13,7 +13,9 @@ pub const SCANNED_ROWS: &str = "scanned_rows";
 pub struct GpuUsage {
     /// Kernels launched.
     pub launches: u64,
-    /// Bytes copied from the host to a device.
+    /// Times that the host waited for a device.
+    pub waits: u64,
+    /// Bytes of rows and literals copied from the host to a device.
     pub bytes_in: u64,
     /// Bytes copied back.
     pub bytes_out: u64,
@@ -30,13 +32,18 @@ pub struct GpuUsage {
 impl fmt::Display for GpuUsage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [to, from] = [self.bytes_in, self.bytes_out].map(|bytes| ByteSize(bytes).display().si());
-        write!(f, "launches={}, to_gpu={to}, from_gpu={from}, kernel_seconds={:.6}", self.launches, self.kernel_seconds)
+        let Self { launches, waits, kernel_seconds, .. } = self;
+        write!(
+            f,
+            "launches={launches}, waits={waits}, to_gpu={to}, from_gpu={from}, kernel_seconds={kernel_seconds:.6}"
+        )
     }
 }
 
 impl std::ops::AddAssign<&Self> for GpuUsage {
     fn add_assign(&mut self, other: &Self) {
         self.launches += other.launches;
+        self.waits += other.waits;
         self.bytes_in += other.bytes_in;
         self.bytes_out += other.bytes_out;
         self.bytes_scanned += other.bytes_scanned;

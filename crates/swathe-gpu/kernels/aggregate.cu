@@ -1,38 +1,49 @@
-// The kernel of a pipeline that ends in an aggregation.
+// The kernel of an aggregation with many groups.
 //
-// Groups are stored in an array, in the order in which they were found. An open-addressing table of slots, at most half
-// full, holds each group's index plus one. The first word of a key has the key's hash in its high half, and in its
-// low half a bit for each key column that is not NULL.
+// If the keys are DENSE, a group's key is its position in an array of states. Otherwise groups are stored with their
+// keys, in the order in which they were found, and an open-addressing table of slots, at most half full, holds each
+// group's position plus one. The first word of such a key has the key's hash in its high half, and in its low half a
+// bit for each key column that is not NULL.
 //
 // To keep atomics off hot addresses, aggregate states are merged at three levels:
 //   1. A thread merges consecutive rows of one group in its registers.
 //   2. A block merges its threads' states in a cache in shared memory.
 //   3. At its end, the block merges each cached group into the array, once.
 //
-// A thread that finds the array full records its progress and stops. The host then grows the array, and launches the
-// same grid again.
+// A thread that finds the array full records how many rows it has taken, and takes no more. The host then grows the
+// array, and launches the same grid again, which offers each thread the same rows.
 
 #define ARG_GROUPS ARG_SINK
-#define ARG_CAPACITY (ARG_SINK + 1)
-#define ARG_SLOTS (ARG_SINK + 2)
+#define ARG_EXPECTED_GROUPS (ARG_SINK + 1)
+#define ARG_CAPACITY (ARG_SINK + 2)
+#define ARG_SLOTS (ARG_SINK + 3)
 // How many groups there were before this launch. Their slots and keys do not change, so reading them needs no acquire.
-#define ARG_OLD_GROUPS (ARG_SINK + 3)
-#define ARG_PROGRESS (ARG_SINK + 4)
+#define ARG_OLD_GROUPS (ARG_SINK + 4)
+#define ARG_PROGRESS (ARG_SINK + 5)
 
 #define NO_GROUP 0xFFFFFFFFU
 #define BEING_FILLED 0xFFFFFFFFU
+#define ALL_TAKEN ~0ULL
 
 // Generated, as are `same_key` and `merge`.
 struct Accumulator;
-INLINE void pipeline(const Args& args, u32 row, Accumulator& sink, u32& fault);
+INLINE void pipeline(const Args& args, Place place, Accumulator& sink, u32& fault);
+
+#if DENSE
+INLINE u64* state_of(const Args& args, u32 group) { return args.array<u64>(ARG_GROUPS) + (u64)group * STATE_WORDS; }
+INLINE u32 find_group(const Args&, const u64* key) { return (u32)key[0]; }
+#else
+INLINE u64* state_of(const Args& args, u32 group) { return args.array<Row>(ARG_GROUPS)[group].state; }
 
 // Appends a group for `key`, and publishes it in the slot that this thread has claimed.
 INLINE u32 fill_slot(const Args& args, u32* slot, const u64* key) {
-  u64 group = args[ARG_OLD_GROUPS] + atomicAdd(args.array<u64>(ARG_STATUS) + STATUS_COUNT, 1ULL);
+  u64 group = args[ARG_OLD_GROUPS] + atomicAdd(args.array<u64>(ARG_COUNTS) + COUNT_ROWS, 1ULL);
   bool fits = group < args[ARG_CAPACITY];
   if (fits) {
 #pragma unroll
     for (int word = 0; word < KEY_WORDS; word++) args.array<Row>(ARG_GROUPS)[group].key[word] = key[word];
+#pragma unroll
+    for (int word = 0; word < STATE_WORDS; word++) state_of(args, (u32)group)[word] = 0;
   }
   store_release<DEVICE>(slot, fits ? (u32)group + 1 : 0U);
   return fits ? (u32)group : NO_GROUP;
@@ -40,7 +51,6 @@ INLINE u32 fill_slot(const Args& args, u32* slot, const u64* key) {
 
 // The index of the group of `key`, which is added if it is new. NO_GROUP if there is no room for it.
 INLINE u32 find_group(const Args& args, const u64* key) {
-  if (KEY_WORDS == 1) return 0;
   u32 mask = (u32)(2 * args[ARG_CAPACITY] - 1);
   for (u32 position = (u32)(key[0] >> 32) & mask;;) {
     u32* slot = args.array<u32>(ARG_SLOTS) + position;
@@ -61,6 +71,7 @@ INLINE u32 find_group(const Args& args, const u64* key) {
     position = (position + 1) & mask;
   }
 }
+#endif
 
 // A block's states in shared memory. Each line holds the state of one group, or of none.
 struct BlockCache {
@@ -77,7 +88,7 @@ struct BlockCache {
     if (holder == NO_GROUP || holder == group)
       merge<Contended<BLOCK>>(states + line * STATE_WORDS, state);
     else
-      merge<Contended<DEVICE>>(args.array<Row>(ARG_GROUPS)[group].state, state);
+      merge<Contended<DEVICE>>(state_of(args, group), state);
   }
 
   // Merges each group's copies in pairs, until one is left. All threads of the block must call it.
@@ -99,7 +110,7 @@ struct BlockCache {
   INLINE void flush(const Args& args) const {
     for (u32 line = threadIdx.x; line < CACHE_LINES; line += BLOCK_THREADS)
       if (groups[line] != NO_GROUP)
-        merge<Contended<DEVICE>>(args.array<Row>(ARG_GROUPS)[groups[line]].state, states + line * STATE_WORDS);
+        merge<Contended<DEVICE>>(state_of(args, groups[line]), states + line * STATE_WORDS);
   }
 };
 
@@ -108,9 +119,8 @@ struct Accumulator {
   BlockCache cache;
   Row run;
   u32 group;
-  // A join can turn one source row into many. These count how many of the current source row's have been offered, and
-  // how many of them an earlier launch took.
-  u32 offered, done;
+  // How many rows it has been offered, and how many of them an earlier launch took.
+  u64 offered, done;
   bool out_of_room;
 
   INLINE void end_run(const Args& args) {
@@ -118,7 +128,7 @@ struct Accumulator {
   }
 
   INLINE bool take(const Args& args, const Row& next) {
-    if (offered++ < done) return true;
+    if (!DENSE && offered++ < done) return true;
     if (group != NO_GROUP && same_key(run.key, next.key)) {
       merge<Private>(run.state, next.state);
       return true;
@@ -126,7 +136,7 @@ struct Accumulator {
     end_run(args);
     run = next;
     group = find_group(args, next.key);
-    out_of_room = group == NO_GROUP;
+    out_of_room = !DENSE && group == NO_GROUP;
     return !out_of_room;
   }
 };
@@ -139,21 +149,15 @@ extern "C" __global__ void LAUNCH_BOUNDS aggregate(const __grid_constant__ Args 
   __syncthreads();
 
   BlockCache cache = {cached_groups, cached_states, 32};
-  u64 expected_groups = args[ARG_OLD_GROUPS] ? args[ARG_OLD_GROUPS] : 8;
-  while (cache.copies > 1 && cache.copies * expected_groups > CACHE_LINES) cache.copies /= 2;
+  while (cache.copies > 1 && cache.copies * args[ARG_EXPECTED_GROUPS] > CACHE_LINES) cache.copies /= 2;
 
-  u32* progress = args.array<u32>(ARG_PROGRESS) + 2 * thread_number();
-  Accumulator sink = {cache, {}, NO_GROUP, 0, progress[1], false};
-  u32 fault = 0, step = progress[0];
-#pragma unroll 1
-  for (;; step++, sink.offered = sink.done = 0) {
-    // A thread takes ADJACENT_ROWS in a row. They share their sectors of memory, and often their group.
-    u64 i = (step / ADJACENT_ROWS * thread_count() + thread_number()) * ADJACENT_ROWS + step % ADJACENT_ROWS;
-    if (i >= args[ARG_ROWS]) break;
-    pipeline(args, (u32)(args[ARG_FIRST] + i), sink, fault);
-    if (sink.out_of_room) break;
-  }
-  progress[0] = step, progress[1] = sink.out_of_room ? sink.offered - 1 : 0;
+  Accumulator sink = {cache, {}, NO_GROUP, 0, DENSE ? 0 : args.array<u64>(ARG_PROGRESS)[thread_number()], false};
+  u32 fault = 0;
+  // Adjacent rows often share their group.
+  each_row<ADJACENT_ROWS>(args, fault, [&](Place place) {
+    if (!sink.out_of_room && sink.done != ALL_TAKEN) pipeline(args, place, sink, fault);
+  });
+  if (!DENSE) args.array<u64>(ARG_PROGRESS)[thread_number()] = sink.out_of_room ? sink.offered - 1 : ALL_TAKEN;
   sink.end_run(args);
   report_fault(args, fault);
   __syncthreads();

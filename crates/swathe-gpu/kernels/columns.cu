@@ -1,35 +1,69 @@
-// Reading and writing columns. A column's words in `args` are its values, then a byte for each row that is 0 for NULL
-// (or no address, if none is). A column that a kernel wrote has values of their type's own width.
+// Reading columns. A column's words are its values, then a byte for each row that is 0 for NULL (or no address, if
+// none is). A plain column has values of their type's own width.
 
 template <class T> INLINE T load(const Args& args, int at, u32 row) { return args.array<const T>(at)[row]; }
 
 INLINE bool is_valid(const Args& args, int at, u32 row) { return !args[at + 1] || load<u8>(args, at + 1, row); }
 
-// A column from the host is packed, and has three more words: a base, a shape and a dictionary. The shape is the bytes
-// in each value, and SHAPE_NULLS if there are any. For a cached table it is a constant, and the branches fold away.
+// A packed column holds distances from a base, or positions in a dictionary. Its shape is the bytes in each value, with
+// SHAPE_NULLS if there are any. Where all pieces of a table have one shape it is a constant, and the branches fold away.
 
-INLINE bool is_valid(const Args& args, int at, u32 shape, u32 row) {
-  return !(shape & SHAPE_NULLS) || load<u8>(args, at + 1, row);
+INLINE u64 load_narrow(const void* values, u32 shape, u32 row) {
+  if (shape & 1) return ((const u8*)values)[row];
+  if (shape & 2) return ((const u16*)values)[row];
+  return shape & 4 ? ((const u32*)values)[row] : ((const u64*)values)[row];
 }
 
-INLINE u64 load_narrow(const Args& args, int at, u32 shape, u32 row) {
-  if (shape & 1) return load<u8>(args, at, row);
-  if (shape & 2) return load<u16>(args, at, row);
-  return shape & 4 ? load<u32>(args, at, row) : load<u64>(args, at, row);
+INLINE i128 load_decimal(const void* values, u32 shape, u32 row, u64 base) {
+  return shape & 16 ? ((const i128*)values)[row] : (i128)(i64)(base + load_narrow(values, shape, row));
 }
 
-INLINE i64 load_integer(const Args& args, int at, u32 shape, u32 row) {
-  return (i64)(args[at + 2] + load_narrow(args, at, shape, row));
+INLINE u128 dictionary_text(u64 dictionary, u64 heap, u32 code) {
+  return with_address(((const u128*)dictionary)[code], heap);
 }
 
-INLINE i128 load_decimal(const Args& args, int at, u32 shape, u32 row) {
-  return shape & 16 ? load<i128>(args, at, row) : (i128)load_integer(args, at, shape, row);
+INLINE u128 load_text(const void* values, u32 shape, u32 row, u64 heap, u64 dictionary) {
+  if (shape & 16) return with_address(((const u128*)values)[row], heap);
+  return dictionary_text(dictionary, heap, (u32)load_narrow(values, shape, row));
 }
 
-INLINE u128 load_text(const Args& args, int at, u32 shape, u32 row) {
-  u128 text = shape & 16 ? load<u128>(args, at, row) : load<u128>(args, at + 4, (u32)load_narrow(args, at, shape, row));
-  return with_address(text, args[at + 2]);
-}
+INLINE bool bit_at(const u64* bits, u32 position) { return bits[position / 64] >> position % 64 & 1; }
+
+// Where a row of a pipeline's source is. `tiles.cu` makes these.
+struct Place {
+  // The words of the row's piece.
+  const u64* piece;
+  u32 row;
+  // Its position among the values that are staged in shared memory.
+  u32 staged;
+  // Which of a join's matches this is, if those are spread over the block.
+  u32 match;
+};
+
+struct alignas(16) Vector {
+  u32 x, y, z, w;
+};
+
+// A thread's share of one column of a tile, on its way to shared memory. A thread loads its shares of all columns
+// before it stores any, so that it has many loads in flight. Cached columns are padded to whole vectors.
+template <u32 BYTES> struct Staging {
+  static const u32 SHARE = (BYTES / 16 + BLOCK_THREADS - 1) / BLOCK_THREADS;
+  Vector held[SHARE];
+  u32 vectors;
+
+  INLINE Staging(u64 values, u32 width, u32 first, u32 rows) : vectors((rows * width + 15) / 16) {
+    const Vector* from = (const Vector*)(values + (u64)first * width);
+#pragma unroll
+    for (u32 i = 0; i < SHARE; i++)
+      if (i * BLOCK_THREADS + threadIdx.x < vectors) held[i] = from[i * BLOCK_THREADS + threadIdx.x];
+  }
+
+  INLINE void store(Vector* to) const {
+#pragma unroll
+    for (u32 i = 0; i < SHARE; i++)
+      if (i * BLOCK_THREADS + threadIdx.x < vectors) to[i * BLOCK_THREADS + threadIdx.x] = held[i];
+  }
+};
 
 // An IN list has three words: where its sorted items start among the literals, at 16 bytes each, their number, and
 // that it had no NULL.
@@ -49,26 +83,6 @@ template <class T> INLINE bool is_listed(const Args& args, int at, T value) {
   return false;
 }
 
-// A join's hash table is chained, and has three words: the buckets, their number less one, and a byte for each row that
-// marks it as matched. The last column of its rows holds 32 bits of the row's hash in the high half, and in the low
-// half the index of the bucket's next row plus one.
-
-#define NO_ROW 0xFFFFFFFFU
-
-// Never 0, which stands for a key that matches nothing.
-INLINE u64 join_hash(u64 hash) { return mix(hash, 0) | 1ULL << 32; }
-
-INLINE u32 first_in_bucket(const Args& args, int at, u64 hash) {
-  return hash ? load<u32>(args, at, (u32)(hash & args[at + 1])) : 0;
-}
-
-// Says whether the mark was unset. It reads first, or threads would queue to write the mark of a frequent key.
-INLINE bool set_mark(u8* mark) {
-  if (load_cached(mark)) return false;
-  store_relaxed(mark, (u8)1);
-  return true;
-}
-
 INLINE void report_fault(const Args& args, u32 fault) {
-  if (fault) atomicOr(args.array<u64>(ARG_STATUS) + STATUS_FAULT, 1ULL);
+  if (fault) atomicOr(args.array<u64>(ARG_FAULT), 1ULL);
 }

@@ -1,47 +1,68 @@
-// A pipeline whose rows are stored, in the order of the source's. `count` finds how many each source row gives,
-// `scan_tiles` in `tables.cu` takes the prefix sum of the tiles, and `emit` runs the rows that give any a second time,
-// to write them.
+// A pipeline whose rows are stored. Where they go depends on the pipeline:
+//
+// | It | Then |
+// |---|---|
+// | Gives one row for each row of its source | Each goes to its own position |
+// | APPENDS | Each batch takes the next free positions. Rows past the capacity are counted, and not written |
+// | KEEPS_ORDER | `count` runs first, and finds how many rows each block gives |
 
-#define ARG_COUNTS ARG_SINK
-#define ARG_TILES (ARG_SINK + 1)
+#define ARG_CAPACITY ARG_SINK
+#define ARG_BLOCK_ROWS (ARG_SINK + 1)
 
-// Generated. It advances `position` by one for each row that comes out.
-template <bool WRITE> INLINE void pipeline(const Args& args, u32 row, u64& position, u32& fault);
+// Generated. It advances `position` by one for each row that comes out, and if ONE_FOR_ONE that is always one row.
+template <bool WRITE> INLINE void pipeline(const Args& args, Place place, u64& position, u32& fault);
 
 extern "C" __global__ void LAUNCH_BOUNDS count(const __grid_constant__ Args args) {
+#if KEEPS_ORDER
   u32 fault = 0;
-  for (u64 tile = blockIdx.x; tile * TILE_ROWS < args[ARG_ROWS]; tile += gridDim.x) {
-    u64 total = 0, end = min_u64((tile + 1) * TILE_ROWS, args[ARG_ROWS]);
-#pragma unroll 1
-    for (u64 i = tile * TILE_ROWS + threadIdx.x; i < end; i += BLOCK_THREADS) {
-      u64 before = total;
-      pipeline<false>(args, (u32)(args[ARG_FIRST] + i), total, fault);
-      args.array<u32>(ARG_COUNTS)[i] = (u32)(total - before);
-    }
-    if (total) atomicAdd(args.array<u64>(ARG_TILES) + tile, total);
+  u64 own = 0;
+  each_row<1>(args, fault, [&](Place place) {
+    if (ONE_FOR_ONE) own++; else pipeline<false>(args, place, own, fault);
+  });
+  u64 total = block_prefix_sum(own).total;
+  if (!threadIdx.x) {
+    args.array<u64>(ARG_BLOCK_ROWS)[blockIdx.x] = total;
+    atomicAdd(args.array<u64>(ARG_COUNTS) + COUNT_ROWS, total);
   }
   report_fault(args, fault);
+#endif
 }
 
-// The host launches this only if the total fits in 32 bits.
 extern "C" __global__ void LAUNCH_BOUNDS emit(const __grid_constant__ Args args) {
-  const u32 ROWS_EACH = TILE_ROWS / BLOCK_THREADS;
-  __shared__ u32 starts[TILE_ROWS];
-  const u64* tiles = args.array<u64>(ARG_TILES);
-  for (u64 tile = blockIdx.x; tile * TILE_ROWS < args[ARG_ROWS]; tile += gridDim.x) {
-    if (tiles[tile] == tiles[tile + 1]) continue;
-    const u32* counts = args.array<u32>(ARG_COUNTS) + tile * TILE_ROWS;
-    u32 rows = (u32)min_u64(TILE_ROWS, args[ARG_ROWS] - tile * TILE_ROWS), own = 0;
-    u32 from = threadIdx.x * ROWS_EACH, to = (u32)min_u64(from + ROWS_EACH, rows);
-    for (u32 i = from; i < to; i++) own += counts[i];
-    u32 start = (u32)(tiles[tile] + block_prefix_sum(own));
-    for (u32 i = from; i < to; i++) starts[i] = start, start += counts[i];
-    __syncthreads();
+  u32 fault = 0;
+#if KEEPS_ORDER
+  u64 next = 0;
+  for (u32 block = threadIdx.x; block < blockIdx.x; block += BLOCK_THREADS) next += load<u64>(args, ARG_BLOCK_ROWS, block);
+  next = block_prefix_sum(next).total;
+#endif
+  auto reserve = [&](const Batch& batch, u64 rows) -> u64 {
+#if KEEPS_ORDER
+    return (next += rows) - rows;
+#elif APPENDS
+    return block_reserve(args.array<u64>(ARG_COUNTS) + COUNT_ROWS, rows);
+#else
+    return batch.tile.position;
+#endif
+  };
+  each_batch(args, fault, [&](const Batch& batch) {
+#if ONE_FOR_ONE
+    u64 start = reserve(batch, batch.count);
+    if (start + batch.count > args[ARG_CAPACITY]) return;
 #pragma unroll 1
-    for (u32 i = threadIdx.x; i < rows; i += BLOCK_THREADS) {
-      u64 position = starts[i];
-      u32 reported_by_count = 0;
-      if (counts[i]) pipeline<true>(args, (u32)(args[ARG_FIRST] + tile * TILE_ROWS + i), position, reported_by_count);
+    for (Item item = threadIdx.x; item < batch.count; item += BLOCK_THREADS) {
+      u64 position = start + item;
+      pipeline<true>(args, batch.at(item), position, fault);
     }
-  }
+#else
+#pragma unroll 1
+    for (Item round = 0; round < batch.count; round += BLOCK_THREADS) {
+      u64 own = 0;
+      if (round + threadIdx.x < batch.count) pipeline<false>(args, batch.at(round + threadIdx.x), own, fault);
+      Sums sums = block_prefix_sum(own);
+      u64 position = reserve(batch, sums.total) + sums.before;
+      if (own && position + own <= args[ARG_CAPACITY]) pipeline<true>(args, batch.at(round + threadIdx.x), position, fault);
+    }
+#endif
+  });
+  report_fault(args, fault);
 }

@@ -1,12 +1,44 @@
-// The sum of `value` over the earlier threads of the block. All of them must call it.
-static INLINE u64 block_prefix_sum(u64 value) {
-  __shared__ u64 values[BLOCK_THREADS], sums_of_16[BLOCK_THREADS / 16];
-  values[threadIdx.x] = value;
+// Sums across the threads of a block.
+
+#define WARP_THREADS 32
+#define ALL_LANES 0xFFFFFFFFU
+#define BLOCK_WARPS (BLOCK_THREADS / WARP_THREADS)
+
+INLINE u32 lane() { return threadIdx.x % WARP_THREADS; }
+INLINE u32 warp() { return threadIdx.x / WARP_THREADS; }
+// How many of the lanes in `mask` come before this one.
+INLINE u32 lanes_before(u32 mask) { return __popc(mask & ((1U << lane()) - 1)); }
+
+struct Sums {
+  u64 before, total;
+};
+
+// The sum of `value` over the earlier threads of the block, and over all. All of them must call it.
+static INLINE Sums block_prefix_sum(u64 value) {
+  __shared__ u64 warp_totals[BLOCK_WARPS];
+  u64 through = value;
+#pragma unroll
+  for (u32 distance = 1; distance < WARP_THREADS; distance *= 2) {
+    u64 earlier = __shfl_up_sync(ALL_LANES, through, distance);
+    if (lane() >= distance) through += earlier;
+  }
   __syncthreads();
-  u64 sum = 0;
-  for (u32 i = threadIdx.x & ~15U; i < threadIdx.x; i++) sum += values[i];
-  if (threadIdx.x % 16 == 15) sums_of_16[threadIdx.x / 16] = sum + value;
+  if (lane() == WARP_THREADS - 1) warp_totals[warp()] = through;
   __syncthreads();
-  for (u32 i = 0; i < threadIdx.x / 16; i++) sum += sums_of_16[i];
-  return sum;
+  Sums sums = {through - value, 0};
+  for (u32 other = 0; other < BLOCK_WARPS; other++) {
+    sums.total += warp_totals[other];
+    if (other < warp()) sums.before += warp_totals[other];
+  }
+  return sums;
+}
+
+// Adds `amount` to a counter once for the block, and gives the old value to all of its threads, which must all call it.
+static INLINE u64 block_reserve(u64* counter, u64 amount) {
+  __shared__ u64 start;
+  if (!amount) return 0;
+  __syncthreads();
+  if (!threadIdx.x) start = atomicAdd(counter, amount);
+  __syncthreads();
+  return start;
 }

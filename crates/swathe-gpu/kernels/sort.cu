@@ -7,8 +7,11 @@
 #define ARG_RUN 3
 #define ARG_KEEP 4
 #define ARG_KEYS 5
-// Then each key's values, validity and flags. A key that is neither text nor a decimal is an 64-bit order key.
-#define ARG_FIRST_KEY 6
+// The rows to sort, or no address for all of them.
+#define ARG_CHOSEN 6
+// Two more are for `radix.cu`. Then come each key's values, validity and flags. A key that is neither text nor a decimal
+// is a 64-bit order key.
+#define ARG_FIRST_KEY 9
 
 struct alignas(16) Item {
   u64 prefix, row;
@@ -51,7 +54,10 @@ extern "C" __global__ void LAUNCH_BOUNDS sort_tiles(const __grid_constant__ Args
   __shared__ Item items[2][SORT_TILE];
   for (u64 first = (u64)blockIdx.x * SORT_TILE; first < args[ARG_COUNT]; first += (u64)gridDim.x * SORT_TILE) {
     u32 count = (u32)min_u64(SORT_TILE, args[ARG_COUNT] - first), side = 0;
-    for (u32 i = threadIdx.x; i < count; i += BLOCK_THREADS) items[0][i] = {prefix_of(args, (u32)(first + i)), first + i};
+    for (u32 i = threadIdx.x; i < count; i += BLOCK_THREADS) {
+      u32 row = args[ARG_CHOSEN] ? load<u32>(args, ARG_CHOSEN, (u32)(first + i)) : (u32)(first + i);
+      items[0][i] = {prefix_of(args, row), row};
+    }
     __syncthreads();
     for (u32 run = 1; run < count; run *= 2, side ^= 1) {
       for (u32 i = threadIdx.x; i < count; i += BLOCK_THREADS) {

@@ -7,11 +7,21 @@ struct Row {
   u64 state[STATE_WORDS];
 };
 
+// Adds an integer of several limbs. Each addition propagates its own carry, so the total is exact in any order.
+template <int WORDS, class Limb, class Add> INLINE void add_limbs(Limb* to, const u64* from, Add add) {
+  const int EACH = sizeof(u64) / sizeof(Limb);
+  Limb carry = 0;
+#pragma unroll
+  for (int limb = 0; limb < WORDS * EACH; limb++) {
+    Limb addend = (Limb)(from[limb / EACH] >> limb % EACH * 32) + carry;
+    Limb old = add(to + limb, addend);
+    carry = addend < carry || (Limb)(old + addend) < old;
+  }
+}
+
 struct Private {
-  static INLINE u64 add(u64* to, u64 value) {
-    u64 old = *to;
-    *to = old + value;
-    return old;
+  template <int WORDS> static INLINE void add(u64* to, const u64* from) {
+    add_limbs<WORDS>(to, from, [](u64* at, u64 value) { return (*at += value) - value; });
   }
   static INLINE void add_float(u64* to, u64 value) { *to = bits_of(as_double(*to) + as_double(value)); }
   static INLINE void keep_larger(u64* to, u64 value) { *to = value > *to ? value : *to; }
@@ -21,7 +31,11 @@ struct Private {
 };
 
 template <Scope SCOPE> struct Contended {
-  static INLINE u64 add(u64* to, u64 value) { return value ? atomicAdd(to, value) : 0; }
+  // Shared memory has an atomic addition of 32 bits. One of 64 would be a loop.
+  template <int WORDS> static INLINE void add(u64* to, const u64* from) {
+    if (SCOPE == BLOCK) add_limbs<WORDS>((u32*)to, from, [](u32* at, u32 value) { return value ? atomicAdd(at, value) : 0; });
+    if (SCOPE == DEVICE) add_limbs<WORDS>(to, from, [](u64* at, u64 value) { return value ? atomicAdd(at, value) : 0; });
+  }
   static INLINE void add_float(u64* to, u64 value) { atomicAdd((double*)to, as_double(value)); }
   static INLINE void keep_larger(u64* to, u64 value) { atomicMax(to, value); }
 
@@ -35,17 +49,6 @@ template <Scope SCOPE> struct Contended {
     store_release<SCOPE>(lock, 0U);
   }
 };
-
-// Adds an integer of several words. Each addition propagates its own carry, so the total is exact in any order.
-template <class Memory, int WORDS> INLINE void add_words(u64* to, const u64* from) {
-  u64 carry = 0;
-#pragma unroll
-  for (int word = 0; word < WORDS; word++) {
-    u64 addend = from[word] + carry;
-    u64 old = Memory::add(to + word, addend);
-    carry = addend < carry || old + addend < old;
-  }
-}
 
 template <int WORDS> INLINE void put_words(u64* to, i128 value) {
 #pragma unroll

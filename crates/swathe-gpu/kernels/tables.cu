@@ -1,27 +1,5 @@
 // Kernels that are the same for every query. Each names its arguments first.
 
-// An exclusive prefix sum of the tiles' counts. The total goes after them and into the status. It runs as one block.
-extern "C" __global__ void LAUNCH_BOUNDS scan_tiles(const __grid_constant__ Args args) {
-  u64 *status = args.array<u64>(0), *tiles = args.array<u64>(1), count = args[2];
-  u64 share = (count + BLOCK_THREADS - 1) / BLOCK_THREADS, from = threadIdx.x * share, to = min_u64(from + share, count);
-  u64 own = 0;
-  for (u64 i = from; i < to; i++) own += tiles[i];
-  u64 start = block_prefix_sum(own);
-  for (u64 i = from; i < to; i++) {
-    u64 rows = tiles[i];
-    tiles[i] = start, start += rows;
-  }
-  if (threadIdx.x == BLOCK_THREADS - 1) status[STATUS_COUNT] = tiles[count] = start;
-}
-
-// Chains a join's rows into buckets, as `columns.cu` describes them.
-extern "C" __global__ void LAUNCH_BOUNDS link_rows(const __grid_constant__ Args args) {
-  u64 *hashes = args.array<u64>(0), rows = args[1], mask = args[3];
-  u32* buckets = args.array<u32>(2);
-  for (u64 row = thread_number(); row < rows; row += thread_count())
-    if (u64 hash = hashes[row]) hashes[row] = hash >> 32 << 32 | atomicExch(&buckets[hash & mask], (u32)row + 1);
-}
-
 // Enters groups into an empty table of slots, as `aggregate.cu` describes it.
 extern "C" __global__ void LAUNCH_BOUNDS enter_groups(const __grid_constant__ Args args) {
   u64 *groups = args.array<u64>(0), count = args[1], words = args[2], mask = args[4];
@@ -32,7 +10,14 @@ extern "C" __global__ void LAUNCH_BOUNDS enter_groups(const __grid_constant__ Ar
   }
 }
 
-// The rest take a status, a heap, a number of rows and of columns, then each column's address and words per row.
+// The work by which `auto` compares a device with one core: hashing each word, and looking that up in a table.
+extern "C" __global__ void LAUNCH_BOUNDS look_up_words(const __grid_constant__ Args args) {
+  u64 *total = args.array<u64>(0), *words = args.array<u64>(1), count = args[2], mask = args[3], own = 0;
+  for (u64 i = thread_number(); i < count; i += thread_count()) own += words[mix(words[i], i) & mask];
+  if (own) atomicAdd(total, own);
+}
+
+// The rest take counts, a heap, a number of rows and of columns, then each column's address and words per row.
 template <class Visit> INLINE void each_long_text(const Args& args, Visit visit) {
   for (int column = 0; column < (int)args[3]; column++)
     for (u64 row = thread_number(); row < args[2]; row += thread_count()) {
@@ -44,20 +29,25 @@ template <class Visit> INLINE void each_long_text(const Args& args, Visit visit)
 extern "C" __global__ void LAUNCH_BOUNDS measure_text(const __grid_constant__ Args args) {
   u64 total = 0;
   each_long_text(args, [&](u32 bytes, u64&) { total += bytes; });
-  if (total) atomicAdd(args.array<u64>(0) + STATUS_COUNT, total);
+  if (total) atomicAdd(args.array<u64>(0) + COUNT_ROWS, total);
 }
 
-// Copies the bytes into the heap, which then is all that the columns point to.
-extern "C" __global__ void LAUNCH_BOUNDS gather_text(const __grid_constant__ Args args) {
+// Copies the bytes into the heap. The columns then hold their addresses less `origin`.
+INLINE void gather(const Args& args, u64 origin) {
   u64 total = 0;
   each_long_text(args, [&](u32 bytes, u64&) { total += bytes; });
   if (!total) return;
-  u8* to = args.array<u8>(1) + atomicAdd(args.array<u64>(0) + STATUS_COUNT, total);
+  u8* to = args.array<u8>(1) + atomicAdd(args.array<u64>(0) + COUNT_ROWS, total);
   each_long_text(args, [&](u32 bytes, u64& address) {
     for (u32 i = 0; i < bytes; i++) to[i] = ((const u8*)address)[i];
-    address = (u64)to, to += bytes;
+    address = (u64)to - origin, to += bytes;
   });
 }
+
+extern "C" __global__ void LAUNCH_BOUNDS gather_text(const __grid_constant__ Args args) { gather(args, 0); }
+
+// For the host, which gets offsets into the heap.
+extern "C" __global__ void LAUNCH_BOUNDS export_text(const __grid_constant__ Args args) { gather(args, args[1]); }
 
 // Adjusts the addresses of text whose heap has been copied. The second argument is the distance that it moved.
 extern "C" __global__ void LAUNCH_BOUNDS shift_text(const __grid_constant__ Args args) {

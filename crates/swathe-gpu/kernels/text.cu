@@ -10,6 +10,32 @@ INLINE bool continues_character(u8 byte) { return (byte & 0xC0) == 0x80; }
 // Long text that the host has packed holds an offset into `heap`. This turns that into an address.
 INLINE u128 with_address(u128 text, u64 heap) { return is_long(text) ? text + ((u128)heap << 64) : text; }
 
+// Eight bytes of long text from `at` on, padded with zeros. Heaps are aligned and padded, so whole words can be read.
+INLINE u64 text_word(u128 text, u32 at) {
+  u64 address = (u64)text_address(text) + at;
+  u32 skipped = address % 8, left = text_bytes(text) - at;
+  const u64* words = (const u64*)(address - skipped);
+  u64 word = words[0] >> 8 * skipped;
+  if (skipped && skipped + left > 8) word |= words[1] << (64 - 8 * skipped);
+  return left < 8 ? word & ((1ULL << 8 * left) - 1) : word;
+}
+
+// The first position from `at` on that has `byte`, or the end. Long text is searched eight bytes at a time.
+INLINE u32 find_byte(u128 text, u32 at, u8 byte) {
+  const u64 ONES = 0x0101010101010101ULL;
+  if (!is_long(text)) {
+#pragma unroll 1
+    while (at < text_bytes(text) && text_byte(text, at) != byte) at++;
+    return at;
+  }
+#pragma unroll 1
+  for (; at < text_bytes(text); at += 8) {
+    u64 differences = text_word(text, at) ^ ONES * byte, zeros = (differences - ONES) & ~differences & ONES << 7;
+    if (zeros) return (u32)min_u64(at + (__ffsll((i64)zeros) - 1) / 8, text_bytes(text));
+  }
+  return text_bytes(text);
+}
+
 INLINE bool matches_at(u128 text, u32 at, u128 part) {
 #pragma unroll 1
   for (u32 i = 0; i < text_bytes(part); i++)
@@ -21,8 +47,8 @@ INLINE bool same_text(u128 a, u128 b) {
   if (a == b) return true;
   if ((u64)a != (u64)b || !is_long(a)) return false;
 #pragma unroll 1
-  for (u32 i = 4; i < text_bytes(a); i++)
-    if (text_address(a)[i] != text_address(b)[i]) return false;
+  for (u32 i = 4; i < text_bytes(a); i += 8)
+    if (text_word(a, i) != text_word(b, i)) return false;
   return true;
 }
 
@@ -39,8 +65,8 @@ INLINE u64 mix_text(u64 hash, u128 text) {
   hash = mix(hash, (u64)text);
   if (!is_long(text)) return mix(hash, (u64)(text >> 64));
 #pragma unroll 1
-  for (u32 i = 4; i < text_bytes(text); i++) hash = (hash ^ text_address(text)[i]) * 0x100000001B3ULL;
-  return mix(hash, 0);
+  for (u32 i = 4; i < text_bytes(text); i += 8) hash = mix(hash, text_word(text, i));
+  return hash;
 }
 
 INLINE bool starts_with(u128 text, u128 part) { return text_bytes(part) <= text_bytes(text) && matches_at(text, 0, part); }
@@ -50,8 +76,9 @@ INLINE bool ends_with(u128 text, u128 part) {
 }
 
 INLINE bool contains(u128 text, u128 part) {
+  if (!text_bytes(part)) return true;
 #pragma unroll 1
-  for (u32 at = 0; at + text_bytes(part) <= text_bytes(text); at++)
+  for (u32 at = 0; (at = find_byte(text, at, text_byte(part, 0))) + text_bytes(part) <= text_bytes(text); at++)
     if (matches_at(text, at, part)) return true;
   return false;
 }
@@ -104,6 +131,11 @@ INLINE bool like(u128 text, u128 pattern) {
         continue;
       }
       if (symbol == '\\' && wanted < end) symbol = text_byte(pattern, wanted++);
+      // Just after a %, nothing can match before this byte next occurs.
+      if (retry_wanted && at == retry_at) {
+        at = retry_at = find_byte(text, at, symbol);
+        if (at == text_bytes(text)) return false;
+      }
       if (symbol == text_byte(text, at++)) continue;
     }
     if (!retry_wanted) return false;

@@ -1,5 +1,7 @@
 //! The numbers that the host and the kernels agree on.
 
+use std::sync::LazyLock;
+
 use crate::kernel_sources::kernel_sources;
 use crate::tuning::sizes;
 
@@ -11,22 +13,49 @@ macro_rules! shared {
 }
 
 shared! {
-    /// Positions in the status buffer, through which a kernel reports to the host.
-    STATUS_FAULT = 0;
-    STATUS_COUNT = 1;
-    STATUS_WORDS = 2;
+    /// Positions among the counts that a kernel gives the host.
+    COUNT_ROWS = 0;
+    /// Set if two rows of a join's build side have one key word.
+    COUNT_REPEATS = 1;
+    COUNT_WORDS = 2;
+
+    /// Positions among the words of a piece. Its tiles are numbered on from those of the piece before.
+    PIECE_FIRST_TILE = 0;
+    PIECE_END_TILE = 1;
+    PIECE_FIRST_ROW = 2;
+    PIECE_END_ROW = 3;
+    /// How many rows the pieces before it have.
+    PIECE_POSITION = 4;
+    /// From here on, the words of its columns.
+    PIECE_COLUMNS = 5;
+    /// A block keeps a piece's words in shared memory if they are no more than this.
+    MAX_SHARED_PIECE_WORDS = 256;
 
     /// Positions of the arguments that every generated kernel has.
-    ARG_STATUS = 0;
-    ARG_FIRST = 1;
-    ARG_ROWS = 2;
+    ARG_FAULT = 0;
+    ARG_COUNTS = 1;
     /// The heap of the query's long literals.
-    ARG_LITERALS = 3;
+    ARG_LITERALS = 2;
     /// A sorted source's order, or the marks of a join's build side.
-    ARG_SOURCE = 4;
+    ARG_SOURCE = 3;
+    ARG_TILES = 4;
+    /// The words of an input's pieces.
+    ARG_PIECES = 5;
+    ARG_PIECE_COUNT = 6;
+    /// In their place, the words of the one piece of any other source.
+    ARG_PIECE = 5;
     /// From here to `ARG_FREE` they depend on the kernel.
-    ARG_SINK = 5;
-    ARG_FREE = 10;
+    ARG_SINK = 10;
+    ARG_FREE = 16;
+
+    /// Positions among the words of a join's index. The mask is 0 if the table is a bitmap.
+    INDEX_TABLE = 0;
+    INDEX_MASK = 1;
+    INDEX_ROWS = 2;
+    INDEX_SPANS = 3;
+    INDEX_LIST = 4;
+    INDEX_MARKS = 5;
+    INDEX_WORDS = 6;
 
     /// The bit in a packed column's shape that says it has NULLs. The lower bits are the bytes in a value.
     SHAPE_NULLS = 32;
@@ -36,25 +65,40 @@ shared! {
     KEY_NULLS_FIRST = 2;
     KEY_TEXT = 4;
     KEY_DECIMAL = 8;
+    /// For a field of a radix sort that says only whether the key is NULL.
+    KEY_IS_NULL = 16;
+    /// The values of one digit of a radix select.
+    SELECT_BINS = 4096;
 }
+
+/// The bytes in the widest load.
+pub(crate) const VECTOR_BYTES: usize = 16;
 
 /// A launch takes 4 KB of parameters on every device. More words than this go through device memory.
 pub(crate) const MAX_INLINE_WORDS: usize = 500;
 
-/// The start of every module, whose kernels take `words` arguments.
-pub(crate) fn prelude(words: usize) -> String {
-    let (sizes, sources) = (sizes(), kernel_sources());
-    let chosen = [
+fn defines(values: &[(&str, usize)]) -> String {
+    values.iter().map(|(name, value)| format!("#define {name} {value}\n")).collect()
+}
+
+/// Marks `code` as differing from one module to the next, with a macro for each of `values` before it.
+pub(crate) fn generated(values: &[(&str, usize)], code: &str) -> String {
+    format!("// generated\n{}{code}\n// end of generated\n", defines(values))
+}
+
+/// The start of every module, whose kernels take `words` arguments and have blocks of `threads`.
+pub(crate) fn prelude(words: usize, threads: usize) -> String {
+    static COMMON: LazyLock<String> = LazyLock::new(|| {
+        let (sizes, from) = (sizes(), kernel_sources());
+        let chosen =
+            [("ADJACENT_ROWS", sizes.adjacent_rows), ("SORT_TILE", sizes.sort_tile), ("MERGE_ROWS", sizes.merge_rows)];
+        let functions = [&from.values, &from.ordering, &from.text, &from.time, &from.columns, &from.scan, &from.probes];
+        format!("{}{}\n{}\n", defines(SHARED), defines(&chosen), functions.map(String::as_str).join("\n"))
+    });
+    let own = [
         ("ARG_WORDS", if words > MAX_INLINE_WORDS { 0 } else { words }),
-        ("BLOCK_THREADS", sizes.block_threads),
-        ("RESIDENT_BLOCKS", sizes.resident_blocks),
-        ("TILE_ROWS", sizes.tile_rows),
-        ("ADJACENT_ROWS", sizes.adjacent_rows),
-        ("SORT_TILE", sizes.sort_tile),
-        ("MERGE_ROWS", sizes.merge_rows),
+        ("BLOCK_THREADS", threads),
+        ("RESIDENT_BLOCKS", sizes().resident_blocks),
     ];
-    let defines: String =
-        SHARED.iter().chain(&chosen).map(|(name, value)| format!("#define {name} {value}\n")).collect();
-    let functions = [&sources.values, &sources.ordering, &sources.text, &sources.time, &sources.columns, &sources.scan];
-    format!("{defines}\n{}\n", functions.map(String::as_str).join("\n"))
+    generated(&own, "") + &COMMON
 }

@@ -2,25 +2,31 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
-use swathe_core::cache::Piece;
-
-use crate::cuda::{Gpu, MemoryBudget, Meter, Stream};
-use crate::data::cached_column;
-use crate::error::GpuResult;
-use crate::support::ValueKind;
+use crate::calibration::Calibrator;
+use crate::cuda::{Gpu, MemoryBudget};
 
 #[derive(Debug)]
 pub(crate) struct Devices {
     budget: MemoryBudget,
     opened: OnceLock<Result<Vec<Arc<Gpu>>, String>>,
+    start_seconds: OnceLock<f64>,
+    pub calibrator: Calibrator,
     islands: AtomicUsize,
     warned: AtomicBool,
 }
 
 impl Devices {
     pub fn new(budget: MemoryBudget) -> Self {
-        Self { budget, opened: OnceLock::new(), islands: 0.into(), warned: false.into() }
+        Self {
+            budget,
+            opened: OnceLock::new(),
+            start_seconds: OnceLock::new(),
+            calibrator: Calibrator::default(),
+            islands: 0.into(),
+            warned: false.into(),
+        }
     }
 
     pub fn started(&self) -> bool {
@@ -29,7 +35,18 @@ impl Devices {
 
     /// Opens the devices the first time. Having none is an error.
     pub fn all(&self) -> Result<&[Arc<Gpu>], String> {
-        self.opened.get_or_init(|| Gpu::open_all(self.budget)).as_deref().map_err(String::clone)
+        let open = || {
+            let (started, gpus) = (Instant::now(), Gpu::open_all(self.budget));
+            self.start_seconds.get_or_init(|| started.elapsed().as_secs_f64());
+            gpus
+        };
+        self.opened.get_or_init(open).as_deref().map_err(String::clone)
+    }
+
+    /// Opens the devices, and measures the first unless its costs are known. Says whether they changed.
+    pub fn calibrate(&self) -> bool {
+        let start_seconds = || self.start_seconds.get().copied().unwrap_or_default();
+        self.all().is_ok_and(|gpus| self.calibrator.confirm(&gpus[0], start_seconds()))
     }
 
     /// The devices that still work. An island keeps its tables on the first, so the order rotates from one island to
@@ -50,22 +67,9 @@ impl Devices {
         !self.warned.swap(true, Ordering::Relaxed)
     }
 
-    /// Copies a cached piece's columns to a device, as long as a quarter of the memory stays free for queries. The
-    /// other columns are copied when they are first read.
-    pub fn keep(&self, piece: &Arc<Piece>) -> GpuResult {
-        let (Ok(gpus), Some(batch)) = (self.working(true), piece.batches.first()) else { return Ok(()) };
-        let stream = Stream::new(&gpus[piece.serial.unwrap_or(0) as usize % gpus.len()], &Meter::default())?;
-        for (column, field) in batch.schema_ref().fields().iter().enumerate() {
-            if ValueKind::of(field.data_type()).is_ok() && stream.gpu.free_memory() > stream.gpu.memory_limit() / 4 {
-                cached_column(&stream, piece, column)?;
-            }
-        }
-        Ok(())
-    }
-
     /// Frees the columns of pieces that are no longer cached.
     pub fn release(&self) {
         let opened = self.opened.get().into_iter().flatten().flatten();
-        opened.filter(|gpu| gpu.column_cache.drop_uncached()).for_each(|gpu| gpu.trim());
+        opened.for_each(|gpu| gpu.free_uncached());
     }
 }

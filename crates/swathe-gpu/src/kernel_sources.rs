@@ -28,7 +28,11 @@ macro_rules! sources {
     };
 }
 
-sources!(aggregate, columns, emit, map, ordering, scan, sort, states, tables, text, time, values, visit);
+#[rustfmt::skip]
+sources!(
+    aggregate, columns, emit, indexes, ordering, probes, radix, reduce, scan, sort, states, tables, text, tiles, time,
+    values, visit
+);
 
 static CHOSEN: LazyLock<(KernelSources, Result<(), String>)> = LazyLock::new(|| {
     let mut sources = KernelSources::built_in();

@@ -9,7 +9,8 @@
 //! |---|---|
 //! | `placement` | The entry point: puts islands into a plan, for this process's devices |
 //! | `operator` | Runs an island as a DataFusion operator, and falls back to the CPU if the GPU fails |
-//! | `run` | Cuts an island into pipelines, and launches them over chunks of rows |
+//! | `devices`, `calibration` | This process's devices, and what they have been measured to cost |
+//! | `run` | Cuts an island into pipelines, and launches them |
 //! | `plan` | Finds the islands, lowers their operators to `ir`, and estimates whether they pay |
 //! | `codegen` | Writes the CUDA source of one pipeline |
 //! | `data` | Tables in device memory, and copying them there and back |
@@ -18,6 +19,7 @@
 //! | `abi`, `tuning`, `kernel_sources` | The constants, sizes and hand-written CUDA that every kernel is built from |
 
 mod abi;
+mod calibration;
 mod codegen;
 mod cuda;
 mod data;

@@ -4,7 +4,6 @@ use datafusion::common::plan_datafusion_err;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
-use swathe_core::cache::Piece;
 use swathe_core::{Demand, Detail, Device, Placed, Placement, Plan, Resources, Usage, operators};
 
 use crate::cuda::{self, MemoryBudget};
@@ -41,10 +40,14 @@ impl GpuPlacement {
         self.device != Device::Cpu && cuda::driver_installed()
     }
 
+    fn chooses_by_cost(&self, demand: Demand) -> bool {
+        demand.device == Device::Auto && self.device != Device::Gpu && !demand.strict
+    }
+
     fn rewrite(&self, plan: &Plan, demand: Demand, driver_started: bool) -> Result<Rewritten> {
-        let cost_model = CostModel { threads: self.threads, driver_started };
-        let by_cost = demand.device == Device::Auto && self.device != Device::Gpu && !demand.strict;
-        plan::rewrite(plan, by_cost.then_some(&cost_model), &|island, top, inputs| {
+        let cost_model =
+            || CostModel { threads: self.threads, driver_started, device: self.devices.calibrator.costs() };
+        plan::rewrite(plan, self.chooses_by_cost(demand).then(cost_model).as_ref(), &|island, top, inputs| {
             Arc::new(GpuExec::new(island, top, inputs, Arc::clone(&self.devices), demand.strict))
         })
     }
@@ -65,7 +68,12 @@ impl Placement for GpuPlacement {
         if demand.device == Device::Cpu || !operators(plan).iter().any(reads_rows) {
             return Ok(None);
         }
-        let placed = self.may_have_one().then(|| self.rewrite(plan, demand, self.devices.started())).transpose()?;
+        let rewrite = || self.may_have_one().then(|| self.rewrite(plan, demand, self.devices.started())).transpose();
+        let mut placed = rewrite()?;
+        let has_island = placed.as_ref().is_some_and(|placed| islands(placed).next().is_some());
+        if has_island && self.chooses_by_cost(demand) && self.devices.calibrate() {
+            placed = rewrite()?;
+        }
         // A plan with no island is no reason to start the driver.
         let idle = placed.as_ref().is_some_and(|placed| islands(placed).next().is_none()) && !self.devices.started();
         let placed = placed.filter(|_| idle || self.devices.all().is_ok());
@@ -81,12 +89,6 @@ impl Placement for GpuPlacement {
     fn preview(&self, plan: &Plan, device: Device) -> Result<Arc<dyn Placed>> {
         let rewritten = self.rewrite(plan, Demand { device, strict: false }, true)?;
         Ok(Arc::new(PlacedPlan { rewritten, device_in_use: false }))
-    }
-
-    fn keep(&self, piece: &Arc<Piece>) {
-        if let Some(Err(error)) = self.may_have_one().then(|| self.devices.keep(piece)) {
-            tracing::debug!("a cached piece stays on the host: {error}");
-        }
     }
 
     fn release(&self) {

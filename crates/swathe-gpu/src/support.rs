@@ -163,6 +163,8 @@ const TYPES: &[(&str, &str)] = &[
 
 impl ValueKind {
     pub const WORD: Self = Self::Integer { bytes: 8, signed: false };
+    /// A position in a dictionary or a dense array.
+    pub const CODE: Self = Self::Integer { bytes: 4, signed: false };
     pub const LONG: Self = Self::Integer { bytes: 8, signed: true };
     pub const DOUBLE: Self = Self::Float { bytes: 8 };
 
@@ -202,6 +204,10 @@ impl ValueKind {
             Self::Integer { bytes, .. } | Self::Float { bytes } | Self::Ticks { bytes } => bytes,
             Self::Decimal { .. } | Self::Text => 16,
         }
+    }
+
+    pub fn is_text(self) -> bool {
+        self == Self::Text
     }
 
     pub fn words(self) -> usize {

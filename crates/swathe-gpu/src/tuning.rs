@@ -46,7 +46,7 @@ sizes! {
     resident_blocks = 2, 1..=32, ANY;
     /// The most blocks in a launch, for each multiprocessor
     blocks_per_multiprocessor = 8, 1..=1024, ANY;
-    /// Rows that a block filters or probes at a time; at least `block_threads`
+    /// The most rows that a block takes at a time; at least `block_threads`
     tile_rows = 2048, 32..=8192, POWER_OF_TWO;
     /// The fewest rows that a thread aggregates
     rows_per_thread = 16, 1..=4096, ANY;
@@ -58,6 +58,8 @@ sizes! {
     sort_tile = 1024, 32..=1024, POWER_OF_TWO;
     /// Rows that a thread merges in each pass of a sort
     merge_rows = 8, 1..=256, ANY;
+    /// The fewest rows for a radix sort or a radix select
+    radix_rows = 1 << 16, 1..=1 << 30, ANY;
     /// The most rows that are copied to the device for one launch
     chunk_rows = 1 << 20, 1024..=1 << 30, ANY;
     /// The most bytes of Arrow batches in such a chunk

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashSet};
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use datafusion::arrow::datatypes::UInt32Type;
@@ -12,17 +12,17 @@ use datafusion::catalog::memory::MemorySourceConfig;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Statistics, internal_datafusion_err, not_impl_err};
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanConfigBuilder};
+use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties, collect, coop,
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties, coop,
 };
 use datafusion_proto::bytes::{
     physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_extension_codec,
@@ -32,24 +32,10 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 
-use super::{Cache, Piece, PieceId};
+use super::reading::{CachedTable, PieceReader, files, with_files};
+use super::tables::Cache;
 use crate::parquet::with_own_readers;
-use crate::{Operator, OperatorKind, Plan, name_failed_file};
-
-type Pieces = BoxStream<'static, Result<Arc<Piece>>>;
-
-#[derive(Debug)]
-struct CachedTable {
-    cache: Arc<Cache>,
-    id: String,
-    /// A scan of every column, whose one group of files has an entry for each piece.
-    pieces: FileScanConfig,
-    /// A hash of the columns' names and types.
-    columns: u64,
-    projection: Vec<usize>,
-    statistics: Arc<Statistics>,
-    swept: Once,
-}
+use crate::{Operator, OperatorKind, Plan};
 
 /// Reads a cached table. Its child is an in-memory scan that lists the pieces to read, so a cluster divides it among
 /// tasks as it does any such scan.
@@ -63,14 +49,6 @@ pub struct CachedExec {
 
 fn config_of(scan: &Plan) -> Option<&FileScanConfig> {
     scan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
-}
-
-fn files(scan: &FileScanConfig) -> impl Iterator<Item = &PartitionedFile> {
-    scan.file_groups.iter().flat_map(FileGroup::iter)
-}
-
-fn with_files(scan: &FileScanConfig, files: Vec<PartitionedFile>) -> FileScanConfig {
-    FileScanConfigBuilder::from(scan.clone()).with_file_groups(vec![FileGroup::new(files)]).build()
 }
 
 impl CachedExec {
@@ -105,26 +83,27 @@ impl CachedExec {
         let shares = shares.into_iter().map(batch).collect::<Result<Vec<_>>>()?;
         let positions = MemorySourceConfig::try_new_exec(&shares, shares[0][0].schema(), None)?;
         let statistics = StatisticsContext::new().compute(wanted.as_ref(), &StatisticsArgs::new())?;
-        Self::build(cache, id.to_string(), with_files(whole, pieces), projection, statistics, positions)
+        Self::build(cache, id.to_string(), with_files(whole, pieces).build(), projection, statistics, positions)
     }
 
     fn build(
         cache: &Arc<Cache>,
         id: String,
-        pieces: FileScanConfig,
+        files: FileScanConfig,
         projection: Vec<usize>,
         statistics: Arc<Statistics>,
         positions: Plan,
     ) -> Result<Plan> {
-        let columns = BuildHasherDefault::<DefaultHasher>::default().hash_one(pieces.projected_schema()?);
-        let table =
-            CachedTable { cache: Arc::clone(cache), id, pieces, columns, projection, statistics, swept: Once::new() };
+        let schema = files.projected_schema()?;
+        let columns = BuildHasherDefault::<DefaultHasher>::default().hash_one(&schema);
+        let (cache, pieces) = (Arc::clone(cache), OnceLock::new());
+        let table = CachedTable { cache, id, files, schema, columns, projection, statistics, pieces };
         Self::over(Arc::new(table), positions)
     }
 
     fn over(table: Arc<CachedTable>, positions: Plan) -> Result<Plan> {
         let properties = PlanProperties::new(
-            EquivalenceProperties::new(Arc::new(table.pieces.projected_schema()?.project(&table.projection)?)),
+            EquivalenceProperties::new(Arc::new(table.schema.project(&table.projection)?)),
             Partitioning::UnknownPartitioning(positions.output_partitioning().partition_count()),
             EmissionType::Incremental,
             Boundedness::Bounded,
@@ -132,53 +111,17 @@ impl CachedExec {
         Ok(Arc::new(Self { table, positions, properties: Arc::new(properties), metrics: Default::default() }))
     }
 
-    /// The table's columns that this gives.
-    pub fn projection(&self) -> &[usize] {
-        &self.table.projection
-    }
-
-    /// Streams the pieces of `partition`, reading those that are not cached yet.
-    pub fn pieces(&self, partition: usize, context: Arc<TaskContext>) -> Result<Pieces> {
-        let table = Arc::clone(&self.table);
-        table.swept.call_once(|| {
-            table
-                .cache
-                .keep_only(&table.id, &files(&table.pieces).map(|piece| table.piece_id(piece)).collect::<Vec<_>>())
-        });
+    /// Lists the pieces of `partition`.
+    pub fn pieces(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<BoxStream<'static, Result<PieceReader>>> {
         let listed = |batch: RecordBatch| batch.column(0).as_primitive::<UInt32Type>().values().to_vec();
         let positions = self.positions.execute(partition, Arc::clone(&context))?;
         let positions = positions.map_ok(move |batch| stream::iter(listed(batch)).map(Ok)).try_flatten();
-        let metrics = BaselineMetrics::new(&self.metrics, partition);
-        let pieces = positions
-            .and_then(move |position| Arc::clone(&table).piece(position as usize, Arc::clone(&context)))
-            .inspect_ok(move |piece| metrics.record_output(piece.batches.iter().map(RecordBatch::num_rows).sum()));
-        Ok(pieces.boxed())
-    }
-}
-
-impl CachedTable {
-    /// The columns are part of the id, since a new file can change the schema with which the others are read.
-    fn piece_id(&self, piece: &PartitionedFile) -> PieceId {
-        let file = &piece.object_meta;
-        PieceId {
-            location: file.location.to_string(),
-            modified: file.last_modified.into(),
-            size: file.size,
-            e_tag: file.e_tag.clone(),
-            version: file.version.clone(),
-            range: piece.range.as_ref().map(|range| (range.start, range.end)),
-            columns: self.columns,
-        }
-    }
-
-    async fn piece(self: Arc<Self>, position: usize, context: Arc<TaskContext>) -> Result<Arc<Piece>> {
-        let file = self.pieces.file_groups.first().and_then(|group| group.files().get(position));
-        let file = file.ok_or_else(|| internal_datafusion_err!("a cached table has no piece {position}"))?;
-        let read = async {
-            let scan: Plan = DataSourceExec::from_data_source(with_files(&self.pieces, vec![file.clone()]));
-            collect(Arc::clone(&scan), context).await.map_err(|error| name_failed_file(&scan, error))
-        };
-        self.cache.piece(&self.id, self.piece_id(file), read).await
+        let (table, rows) = (Arc::clone(&self.table), MetricBuilder::new(&self.metrics).output_rows(partition));
+        Ok(positions.map_ok(move |position| table.reader(position as usize, &context, &rows)).boxed())
     }
 }
 
@@ -186,7 +129,7 @@ impl DisplayAs for CachedExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         let schema = self.schema();
         let columns: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
-        write!(f, "CachedExec: pieces={}, projection=[{}]", files(&self.table.pieces).count(), columns.join(", "))
+        write!(f, "CachedExec: pieces={}, projection=[{}]", files(&self.table.files).count(), columns.join(", "))
     }
 }
 
@@ -238,12 +181,9 @@ impl ExecutionPlan for CachedExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let table = Arc::clone(&self.table);
-        let columns = move |piece: Arc<Piece>| {
-            let batches: Vec<_> = piece.batches.iter().map(|batch| Ok(batch.project(&table.projection)?)).collect();
-            stream::iter(batches)
-        };
-        let batches = self.pieces(partition, context)?.map_ok(columns).try_flatten();
+        let read = async |piece: PieceReader| piece.read_for_host().await;
+        let pieces = self.pieces(partition, context)?.and_then(read);
+        let batches = pieces.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten();
         Ok(coop::make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches))))
     }
 }
@@ -291,7 +231,7 @@ impl PhysicalExtensionCodec for CachedCodec {
             return not_impl_err!("{} cannot be sent to a worker", plan.name());
         };
         let pieces = physical_plan_to_bytes_with_extension_codec(
-            DataSourceExec::from_data_source(table.pieces.clone()),
+            DataSourceExec::from_data_source(table.files.clone()),
             self.scans.as_ref(),
         )?
         .into();

@@ -1,11 +1,14 @@
 //! Arithmetic. The planner has left an operator in only where it cannot overflow, and has put a checked function in
-//! the place of any other. Only floats may divide by zero.
+//! the place of any other. Only floats may divide by zero. Where the ranges of the operands show that a result fits in
+//! 64 bits, it is computed in those, with no check.
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::Operator;
 use datafusion::logical_expr_common::type_coercion::binary::BinaryTypeCoercer;
 
-use super::writer::{Generated, Value, Writer, all_valid, power_of_ten};
+use super::value::{Generated, Value, all_valid, power_of_ten};
+use super::writer::Writer;
+use crate::ir::ValueRange;
 use crate::support::{Unsupported, ValueKind};
 
 impl Writer {
@@ -23,9 +26,13 @@ impl Writer {
             (ValueKind::Float { .. }, _) => self.define(a.kind, format!("{a} {operator} {b}"), both),
             (ValueKind::Integer { .. }, Divide | Modulo) => {
                 let function = if operator == Divide { "quotient" } else { "modulo" };
-                self.define_fallible(a.kind, |bad| format!("{function}({a}, {b}, {bad})"), both)
+                let result = self.define_fallible(a.kind, |bad| format!("{function}({a}, {b}, {bad})"), both)?;
+                Ok(result.within(results(a.range, operator, b.range)))
             }
-            (ValueKind::Integer { .. }, _) => self.define(a.kind, format!("(u64){a} {operator} (u64){b}"), both),
+            (ValueKind::Integer { .. }, _) => {
+                let result = self.define(a.kind, format!("(u64){a} {operator} (u64){b}"), both)?;
+                Ok(result.within(results(a.range, operator, b.range)))
+            }
             (ValueKind::Date, Minus) => self.define(ValueKind::LONG, format!("(i64){a} - {b}"), both),
             _ => Err(format!("{operator} on dates has no GPU kernel")),
         }
@@ -36,6 +43,11 @@ impl Writer {
         let (both, cuda) = (all_valid([a, b]), a.kind.cuda());
         match (a.kind, operator) {
             (ValueKind::Decimal { .. }, _) => self.decimal(operator, a, b, both, true),
+            (ValueKind::Integer { .. }, Operator::Plus | Operator::Minus | Operator::Multiply)
+                if a.kind == b.kind && results(a.range, operator, b.range).is_some_and(|range| range.fits(a.kind)) =>
+            {
+                self.arithmetic(operator, a, b)
+            }
             (ValueKind::Integer { .. }, Operator::Multiply) => {
                 self.define_fallible(a.kind, |bad| format!("narrow<{cuda}>(times({a}, {b}, {bad}), {bad})"), both)
             }
@@ -66,6 +78,12 @@ impl Writer {
             Operator::Divide => ("quotient", scale + b_scale - a_scale, 0),
             _ => ("times", 0, 0),
         };
+        let widened = |value: &Value, digits| value.range?.scaled(digits);
+        let range = results(widened(a, a_digits), operator, widened(b, b_digits)).filter(|range| range.fits(kind));
+        if range.is_some() && matches!(operator, Operator::Plus | Operator::Minus | Operator::Multiply) {
+            let code = format!("(i64)({} {operator} {})", low_word(a, a_digits), low_word(b, b_digits));
+            return Ok(self.define(kind, code, valid)?.within(range));
+        }
         let (a, b) = (scaled(a, a_digits)?, scaled(b, b_digits)?);
         let bound = power_of_ten(precision)?;
         let code = |bad: &str| match format!("{function}({}, {}, {bad})", a(bad), b(bad)) {
@@ -85,6 +103,15 @@ impl Writer {
             _ => Err("negating a date has no GPU kernel".into()),
         }
     }
+}
+
+fn results(a: Option<ValueRange>, operator: Operator, b: Option<ValueRange>) -> Option<ValueRange> {
+    a?.apply(operator, b?)
+}
+
+/// The low 64 bits of `value` with `digits` more decimal places. A sum or product that fits in 64 bits needs no more.
+pub(super) fn low_word(value: &Value, digits: u8) -> String {
+    format!("((u64){value} * {}ULL)", 10_u64.wrapping_pow(digits.into()))
 }
 
 /// The code that gives `value` `digits` more decimal places, as a function of the flag that an overflow sets.

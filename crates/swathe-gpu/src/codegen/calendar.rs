@@ -3,7 +3,9 @@
 use datafusion::arrow::datatypes::IntervalMonthDayNano;
 use datafusion::logical_expr::Operator;
 
-use super::writer::{Generated, Value, Writer};
+use super::value::{Generated, Value};
+use super::writer::Writer;
+use crate::ir::ValueRange;
 use crate::support::{Unsupported, ValueKind};
 
 const DAY_SECONDS: i64 = 86_400;
@@ -17,6 +19,15 @@ fn ticks_per_day(kind: ValueKind) -> Result<i64, Unsupported> {
         ValueKind::Timestamp { .. } => Err("the calendar of a time zone other than UTC has no GPU kernel".into()),
         _ => Err("only dates and timestamps have a calendar on the GPU".into()),
     }
+}
+
+/// Bounds on the year of `time`, which may be one too wide at each end. There are 146,097 days in 400 years.
+fn years_of(time: &Value) -> Option<ValueRange> {
+    let (range, ticks) = (time.range?, i128::from(ticks_per_day(time.kind).ok()?));
+    let year = |time: i128| 1970 + (time.div_euclid(ticks) * 400).div_euclid(146_097);
+    let years = ValueRange::new(year(range.least) - 1, year(range.most) + 1);
+    // Far enough out, the kernel reports a fault and takes another day.
+    (years.magnitude() < 200_000).then_some(years)
 }
 
 impl Writer {
@@ -60,7 +71,19 @@ impl Writer {
             },
             _ => return Err("this part of a date has no GPU kernel".into()),
         };
-        self.define(kind, code, &time.valid)
+        let range = match part {
+            "year" | "years" => years_of(time),
+            "month" | "months" => Some(ValueRange::new(1, 12)),
+            "day" | "days" => Some(ValueRange::new(1, 31)),
+            "week" | "weeks" => Some(ValueRange::new(1, 53)),
+            "hour" | "hours" => Some(ValueRange::new(0, 23)),
+            "minute" | "minutes" => Some(ValueRange::new(0, 59)),
+            "quarter" | "qtr" => Some(ValueRange::new(1, 4)),
+            "doy" => Some(ValueRange::new(1, 366)),
+            "dow" | "isodow" => Some(ValueRange::new(0, 7)),
+            _ => None,
+        };
+        Ok(self.define(kind, code, &time.valid)?.within(range))
     }
 
     pub fn date_trunc(&mut self, part: &str, time: &Value, kind: ValueKind) -> Generated {

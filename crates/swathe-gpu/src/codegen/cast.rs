@@ -2,8 +2,9 @@
 
 use datafusion::arrow::datatypes::DataType;
 
-use super::arithmetic::scaled;
-use super::writer::{Generated, Value, Writer, power_of_ten};
+use super::arithmetic::{low_word, scaled};
+use super::value::{Generated, Value, power_of_ten};
+use super::writer::Writer;
 use crate::support::ValueKind::{self, Boolean, Date, Decimal, Float, Integer, Text, Timestamp};
 
 impl Writer {
@@ -12,14 +13,22 @@ impl Writer {
         let kind = ValueKind::of(to)?;
         let cuda = kind.cuda();
         let from_scale = if let Decimal { scale, .. } = value.kind { scale } else { 0 };
+        let to_scale = if let Decimal { scale, .. } = kind { scale } else { 0 };
+        if let (Integer { .. } | Decimal { .. }, Integer { .. } | Decimal { .. }) = (value.kind, kind)
+            && let Some(digits) = to_scale.checked_sub(from_scale)
+            && let Some(range) = value.range.and_then(|range| range.scaled(digits)).filter(|range| range.fits(kind))
+        {
+            let code = format!("(i64){}", low_word(value, digits));
+            return Ok(self.define(kind, code, &value.valid)?.within(Some(range)));
+        }
         match (value.kind, kind) {
             (Text, Text) | (Boolean, Boolean) => Ok(value.clone()),
             (Boolean, Integer { .. }) | (Integer { .. } | Float { .. }, Float { .. }) => {
-                self.define(kind, value, &value.valid)
+                Ok(self.define(kind, value, &value.valid)?.within(value.range))
             }
             (Date | Timestamp { .. }, Date | Timestamp { .. }) if !null_on_error => self.cast_time(value, kind),
             (Date, Integer { bytes: 4.., signed: true }) | (Integer { bytes: 4, signed: true }, Date) => {
-                self.define(kind, value, &value.valid)
+                Ok(self.define(kind, value, &value.valid)?.within(value.range))
             }
             (Integer { .. }, Boolean) => self.define(kind, format!("{value} != 0"), &value.valid),
             (Integer { .. } | Decimal { .. }, Integer { .. }) => {
@@ -30,7 +39,8 @@ impl Writer {
                 .checked(value, kind, null_on_error, |bad| format!("narrow<{cuda}>(truncated({value}, {bad}), {bad})")),
             (Decimal { .. }, Float { .. }) => {
                 let unit = self.float_unit(from_scale);
-                self.define(kind, format!("to_double({value}) / {unit}"), &value.valid)
+                let convert = if value.range.is_some() { "(double)(i64)" } else { "to_double" };
+                self.define(kind, format!("{convert}({value}) / {unit}"), &value.valid)
             }
             (Float { .. }, Decimal { precision, scale }) => {
                 let (unit, bound) = (self.float_unit(scale), power_of_ten(precision)?);

@@ -13,9 +13,10 @@ use datafusion::physical_expr::expressions::{
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::{ScalarFunctionExpr, split_conjunction};
 
-use super::writer::{Binding, Generated, Value, Writer, all_valid};
+use super::value::{Generated, Value, all_valid};
+use super::writer::{Binding, Writer};
 use crate::data::literal_bits;
-use crate::ir::{Expr, literal};
+use crate::ir::{Expr, ValueRange, literal};
 use crate::support::{Unsupported, ValueKind};
 
 const MAX_UNROLLED_ITEMS: usize = 24;
@@ -23,16 +24,16 @@ const MAX_UNROLLED_ITEMS: usize = 24;
 impl Writer {
     /// Each term of an AND drops its rows before the next loads anything, unless that could hide a fault.
     pub fn filter(&mut self, test: &Expr) -> Result<(), Unsupported> {
-        let before = std::mem::take(&mut self.code);
+        let before = std::mem::take(&mut self.function.code);
         let mut terms = Vec::new();
         for term in split_conjunction(test) {
             let value = self.expression(term)?;
-            terms.push((std::mem::take(&mut self.code), value, self.faults));
+            terms.push((std::mem::take(&mut self.function.code), value, self.faults));
         }
-        self.code = before;
+        self.function.code = before;
         let mut waiting = Vec::new();
         for (code, value, faults_so_far) in terms {
-            self.code += &code;
+            self.function.code += &code;
             waiting.push(value.is_true());
             if faults_so_far == self.faults {
                 self.require(std::mem::take(&mut waiting).join(" && "));
@@ -48,11 +49,11 @@ impl Writer {
 
     pub fn binding(&mut self, expr: &Expr) -> Result<Binding, Unsupported> {
         if let Some(column) = expr.downcast_ref::<Column>() {
-            Ok(self.scope[column.index()].clone())
+            Ok(self.function.scope[column.index()].clone())
         } else if let Some(literal) = expr.downcast_ref::<Literal>() {
             Ok(Binding::Literal(literal.value().clone()))
         } else {
-            self.computed(expr).map(Binding::Computed)
+            self.tested_on_dictionary(expr).unwrap_or_else(|| self.computed(expr)).map(Binding::Computed)
         }
     }
 
@@ -102,6 +103,8 @@ impl Writer {
     fn binary(&mut self, operator: Operator, a: &Value, b: &Value) -> Generated {
         let both = all_valid([a, b]);
         match operator {
+            Operator::And if both == "true" => self.define(ValueKind::Boolean, format!("{a} && {b}"), true),
+            Operator::Or if both == "true" => self.define(ValueKind::Boolean, format!("{a} || {b}"), true),
             Operator::And => self.define(
                 ValueKind::Boolean,
                 format!("{} && {}", a.is_true(), b.is_true()),
@@ -204,15 +207,19 @@ impl Writer {
         let kind = branches.first().map(|(_, result)| result.kind).ok_or("a CASE has no branch")?;
         let mut chosen = match case.else_expr() {
             Some(otherwise) => self.expression(otherwise)?,
-            None => self.define(kind, 0, false)?,
+            None => self.null(kind)?,
         };
         self.guard = outer;
         for (taken, result) in branches.into_iter().rev() {
             if result.kind != chosen.kind {
                 return Err("the branches of a CASE have two types".into());
             }
-            let valid = format!("{taken} ? {} : {}", result.valid, chosen.valid);
-            chosen = self.define(kind, format!("{taken} ? {result} : {chosen}"), valid)?;
+            let valid = match result.valid == chosen.valid {
+                true => result.valid.clone(),
+                false => format!("{taken} ? {} : {}", result.valid, chosen.valid),
+            };
+            let range = ValueRange::union(result.range, chosen.range);
+            chosen = self.define(kind, format!("{taken} ? {result} : {chosen}"), valid)?.within(range);
         }
         Ok(chosen)
     }

@@ -7,7 +7,8 @@ use swathe_core::casts::Convert;
 use swathe_core::numbers::arithmetic::operator_of;
 use swathe_core::{SINGLE_ROW, floats};
 
-use super::writer::{Generated, Value, Writer, all_valid, power_of_ten};
+use super::value::{Generated, Value, all_valid, power_of_ten};
+use super::writer::Writer;
 use crate::ir::literal;
 use crate::support::{self, Function, ValueKind};
 

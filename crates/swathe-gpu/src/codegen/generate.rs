@@ -1,79 +1,202 @@
-//! Writes a pipeline's row function from its origin to its target, and joins it to the kernel that calls it.
+//! Writes a pipeline's functions from its origin to its target, and joins them to the kernel that calls them.
 
-use super::pipeline::{ExtraColumns, GroupInput, Origin, Step, Target};
-use super::program::{Output, Program};
-use super::writer::{Binding, Value, Writer};
-use crate::ir::Expr;
+use super::frame::{Frame, stage_function};
+use super::join::Role;
+use super::phases::{Effect, Phases};
+use super::pipeline::{Origin, Step, Storage, Target};
+use super::program::{Placement, Program};
+use super::writer::{Binding, Writer};
+use crate::abi::{self, PIECE_COLUMNS, generated};
+use crate::data::{BuildSide, Source};
 use crate::kernel_sources::kernel_sources;
-use crate::support::{Unsupported, ValueKind};
+use crate::support::Unsupported;
+use crate::tuning::sizes;
 
-pub(crate) fn generate(origin: Origin, steps: &[Step], target: Target) -> Result<Program, Unsupported> {
-    let mut writer = Writer::new();
-    match origin {
-        Origin::Input(schema) => {
-            writer.scope = schema.fields().iter().cloned().enumerate().map(Binding::input).collect()
+const ROW: &str = "const Args& args, Place place";
+
+/// `builds` has one for each probe among `steps`.
+pub(crate) fn generate(
+    (origin, source): (Origin, &Source),
+    steps: &[Step],
+    builds: &[BuildSide],
+    target: Target,
+) -> Result<Program, Unsupported> {
+    let (writer, parts) = write((origin, source), steps, builds, target)?;
+    let Parts { frame, phases, earlier_functions, kernel, row_function } = parts;
+    let Writer { mut program, staged, .. } = writer;
+    program.threads = frame.threads;
+    program.tile_rows = frame.tile_rows(&staged, !phases.sieves.is_empty(), phases.spread.is_some());
+    program.most_tiles = frame.most_thread_rows / (program.tile_rows / frame.threads);
+    let piece_words = if let Origin::Input(_) = origin { PIECE_COLUMNS + 5 * program.input_columns.len() } else { 0 };
+    let defines = [
+        ("TILE_ROWS", program.tile_rows),
+        ("PIECE_WORDS", piece_words),
+        ("SIEVES", phases.sieves.len()),
+        ("SPREADS", phases.spread.is_some().into()),
+    ];
+    program.source = abi::prelude(program.words.len(), frame.threads)
+        + &generated(&defines, &(stage_function(&staged) + &earlier_functions))
+        + &kernel_sources().tiles
+        + &kernel
+        + &generated(&[], &row_function);
+    Ok(program)
+}
+
+/// For rows and build sides of which nothing is known. It says whether the pipeline is supported, and what it reads and
+/// gives, and has no source.
+pub(crate) fn generate_trial(origin: Origin, steps: &[Step], target: Target) -> Result<Program, Unsupported> {
+    write((origin, &Source::default()), steps, &[], target).map(|(writer, _)| writer.program)
+}
+
+struct Parts {
+    frame: Frame,
+    phases: Phases,
+    earlier_functions: String,
+    kernel: String,
+    row_function: String,
+}
+
+/// A pipeline's origin, and each step with the number and the build side of the latest probe.
+struct Steps<'a> {
+    origin: Origin<'a>,
+    source: &'a Source,
+    steps: Vec<(Step<'a>, (usize, &'a BuildSide))>,
+    target: Target<'a>,
+}
+
+fn write(
+    (origin, source): (Origin, &Source),
+    steps: &[Step],
+    builds: &[BuildSide],
+    target: Target,
+) -> Result<(Writer, Parts), Unsupported> {
+    let (unknown, mut probes) = (BuildSide::default(), 0);
+    let with_build = |&step| {
+        probes += usize::from(matches!(step, Step::Probe(_)));
+        (step, (probes, builds.get(probes.wrapping_sub(1)).unwrap_or(&unknown)))
+    };
+    let pipeline = Steps { origin, source, steps: steps.iter().map(with_build).collect(), target };
+    let of_steps = pipeline.steps.iter().map(|(step, (_, build))| Effect::of_step(*step, build));
+    let effects: Vec<_> = [Effect::of_origin(origin)].into_iter().chain(of_steps).collect();
+    let is_trial = source.pieces.is_empty();
+    let phases = if is_trial { Phases::default() } else { Phases::new(&effects, target) };
+
+    let mut writer = Writer::new(Frame::staging_room());
+    let repeating = pipeline
+        .steps
+        .iter()
+        .zip(&effects[1..])
+        .filter(|(_, effect)| matches!(effect, Effect::Spreads | Effect::Walks));
+    writer.program.fan_out =
+        repeating.map(|((_, (_, build)), _)| build.table.rows.max(1)).fold(1, usize::saturating_mul);
+    let earlier_functions = pipeline.earlier_functions(&mut writer, &phases)?;
+    let passed = phases.spread.or(phases.sieves.last().copied()).unwrap_or(0);
+    pipeline.apply(&mut writer, (passed, effects.len()), phases.spread.map(|step| (step, Role::Dealt)))?;
+    let mut frame = Frame::new(sizes().block_threads);
+    let (kernel, signature) = pipeline.finish(&mut writer, &phases, &mut frame)?;
+    let row_function = format!("{signature} {{\n{}}}", writer.end_function());
+    Ok((writer, Parts { frame, phases, earlier_functions, kernel, row_function }))
+}
+
+impl Steps<'_> {
+    /// The sieves and the spread.
+    fn earlier_functions(&self, writer: &mut Writer, phases: &Phases) -> Result<String, Unsupported> {
+        let (mut sieves, mut passed) = (String::new(), 0);
+        for (number, &end) in phases.sieves.iter().enumerate() {
+            self.apply(writer, (passed, end), None)?;
+            writer.line("return true;");
+            sieves += &format!("  if constexpr (SIEVE == {number})\n{}", writer.end_function());
+            passed = end;
         }
-        Origin::Sorted(kinds) => {
-            writer.line("row = (u32)args.array<const u64>(ARG_SOURCE)[2 * (u64)row + 1];");
-            writer.scope = Binding::stored(0, kinds, "row", None);
+        let mut functions =
+            format!("template <int SIEVE> INLINE bool sieve({ROW}, u32& fault) {{\n{sieves}  return false;\n}}\n");
+        if let Some(step) = phases.spread {
+            self.apply(writer, (passed, step + 1), Some((step, Role::Spread)))?;
+            functions +=
+                &format!("INLINE Span spread({ROW}, u32& fault) {{\n{}  return {{0, 0}};\n}}\n", writer.end_function());
         }
-        Origin::Groups(_) if matches!(target, Target::Groups(_, GroupInput::Groups)) => {}
-        Origin::Groups(grouping) => writer.read_groups(grouping)?,
-        Origin::Marked(join) => writer.read_marked(join)?,
+        Ok(functions)
     }
-    for step in steps {
-        match step {
-            Step::Filter(test) => writer.filter(test)?,
-            Step::Project(columns) => {
-                writer.scope = columns.iter().map(|column| writer.binding(column)).collect::<Result<_, _>>()?
+
+    /// Writes the steps before `end`, of which the row is known to pass those before `passed`.
+    fn apply(
+        &self,
+        writer: &mut Writer,
+        (passed, end): (usize, usize),
+        spread: Option<(usize, Role)>,
+    ) -> Result<(), Unsupported> {
+        self.read_origin(writer, passed > 0)?;
+        for (number, &(step, build)) in (1..end).zip(&self.steps) {
+            let role = match spread {
+                Some((step, role)) if step == number => role,
+                _ if number < passed => Role::Passed,
+                _ => Role::Apply,
+            };
+            match step {
+                Step::Filter(_) if role == Role::Passed => {}
+                Step::Filter(test) => writer.filter(test)?,
+                Step::Project(columns) => {
+                    writer.function.scope =
+                        columns.iter().map(|column| writer.binding(column)).collect::<Result<_, _>>()?
+                }
+                Step::Probe(join) => writer.probe(join, build, role)?,
             }
-            Step::Probe(join) => writer.probe(join)?,
         }
+        Ok(())
     }
 
-    let sources = kernel_sources();
-    let (kernels, signature) = match target {
-        Target::Rows(extra) => {
-            store(&mut writer, extra)?;
-            (
-                if writer.program.selective { &sources.emit } else { &sources.map }.clone(),
-                "template <bool WRITE> INLINE void pipeline(const Args& args, u32 row, u64& position, u32& fault)",
-            )
+    fn read_origin(&self, writer: &mut Writer, has_passed: bool) -> Result<(), Unsupported> {
+        let table = self.source.pieces.first();
+        writer.line("u32 row = place.row;");
+        match self.origin {
+            Origin::Input(schema) => writer.function.scope = Binding::inputs(schema, self.source),
+            Origin::Sorted(kinds) => {
+                writer.line("row = (u32)args.array<const u64>(ARG_SOURCE)[2 * (u64)row + 1];");
+                writer.function.scope = Binding::stored((0, table), kinds, "row", None);
+            }
+            Origin::Groups(grouping, layout) => {
+                writer.read_keys((grouping, layout), table, has_passed)?;
+                if !matches!(self.target, Target::SameGroups) {
+                    writer.read_results((grouping, layout))?;
+                }
+            }
+            Origin::Marked(join) => writer.read_marked(join, table, has_passed)?,
         }
-        Target::Groups(grouping, input) => (
-            writer.feed_groups(grouping, input)?,
-            "INLINE void pipeline(const Args& args, u32 row, Accumulator& sink, u32& fault)",
-        ),
-        Target::Nothing => (sources.visit.clone(), "INLINE void pipeline(const Args& args, u32 row, u32& fault)"),
-    };
-    // `continue` drops a row, both here and in the loop over a probe's matches.
-    let (code, ends) = (&writer.code, "}".repeat(writer.open_loops));
-    let body = format!("{kernels}\n{signature} {{\n  do {{\n{code}  {ends}}} while (false);\n}}\n");
-    Ok(Program { body, ..writer.program })
-}
-
-fn store(writer: &mut Writer, extra: ExtraColumns) -> Result<(), Unsupported> {
-    let extras = match extra {
-        ExtraColumns::None => Vec::new(),
-        ExtraColumns::JoinHash(join) => vec![writer.build_hash(join)?],
-        ExtraColumns::SortKeys(sort) => {
-            sort.keys.iter().map(|key| sort_key(writer, &key.expr)).collect::<Result<_, _>>()?
-        }
-    };
-    let columns = writer.scope.clone().into_iter().map(|column| writer.value_of(column));
-    for value in columns.collect::<Result<Vec<_>, _>>()?.into_iter().chain(extras) {
-        let (at, nullable) = (writer.reserve(&[0, 0]), value.valid != "true");
-        writer.line(format!("if (WRITE) args.array<{}>({at})[position] = {};", value.kind.cuda(), value.or_zero()));
-        if nullable {
-            writer.line(format!("if (WRITE) args.array<bool>({})[position] = {};", at + 1, value.valid));
-        }
-        writer.program.outputs.push(Output { kind: value.kind, at, nullable });
+        Ok(())
     }
-    writer.line("position++;");
-    Ok(())
-}
 
-fn sort_key(writer: &mut Writer, key: &Expr) -> Result<Value, Unsupported> {
-    let key = writer.expression(key)?;
-    if key.kind.bytes() > 8 { Ok(key) } else { writer.define(ValueKind::WORD, key.order_key(), &key.valid) }
+    /// Passes the row to the target. Gives the kernel's source, and the signature of the row function that it calls.
+    fn finish(&self, writer: &mut Writer, phases: &Phases, frame: &mut Frame) -> Result<(String, String), Unsupported> {
+        let to_groups = format!("INLINE void pipeline({ROW}, Accumulator& sink, u32& fault)");
+        Ok(match (self.target, self.origin) {
+            (Target::Rows(extra, storage), origin) => {
+                writer.store(extra, storage)?;
+                let one_for_one = !writer.function.is_selective;
+                let placement = match origin {
+                    _ if one_for_one && *phases == Phases::default() => Placement::InPlace,
+                    Origin::Input(_) | Origin::Sorted(_) if storage == Storage::InOrder => Placement::KeepsOrder,
+                    _ => Placement::Appends,
+                };
+                writer.program.placement = placement;
+                let defines = [
+                    ("ONE_FOR_ONE", one_for_one.into()),
+                    ("APPENDS", (placement == Placement::Appends).into()),
+                    ("KEEPS_ORDER", (placement == Placement::KeepsOrder).into()),
+                ];
+                let signature = format!("template <bool WRITE> INLINE void pipeline({ROW}, u64& position, u32& fault)");
+                (generated(&defines, "") + &kernel_sources().emit, signature)
+            }
+            (Target::Groups(grouping, input, dense_bytes), _) => {
+                let rows = self.source.rows.len().saturating_mul(writer.program.fan_out);
+                (writer.feed_groups((grouping, input), (rows, dense_bytes), frame)?, to_groups)
+            }
+            (Target::SameGroups, Origin::Groups(grouping, layout)) => {
+                (writer.pour_group(grouping, layout, frame)?, to_groups)
+            }
+            (Target::SameGroups, _) => return Err("only groups can be merged with groups".into()),
+            (Target::Nothing, _) => {
+                (kernel_sources().visit.clone(), format!("INLINE void pipeline({ROW}, u32& fault)"))
+            }
+        })
+    }
 }

@@ -1,10 +1,15 @@
-//! Code for an aggregation: turning a row into a key and states, and a group into result columns.
+//! Code that turns a row into a group's key and states, and passes them to an aggregation.
 
 use std::fmt::Write;
 
+use super::cells::Cells;
+use super::frame::Frame;
+use super::group_layout::{GroupKeys, GroupLayout, KeyDomain, Slot, StateInput};
 use super::pipeline::GroupInput;
-use super::writer::{Binding, Generated, Value, Writer, all_valid, from_words, hash, power_of_ten};
-use crate::ir::{Expr, Grouping, MergeRule, ResultFormula, State, column};
+use super::value::{Generated, Value, all_valid, hash};
+use super::writer::Writer;
+use crate::abi::generated;
+use crate::ir::{Expr, Grouping, MergeRule, State, column};
 use crate::kernel_sources::kernel_sources;
 use crate::support::{Unsupported, ValueKind};
 use crate::tuning::sizes;
@@ -12,70 +17,144 @@ use crate::tuning::sizes;
 const MAX_CACHE_LINES: usize = 1024;
 
 impl Writer {
-    /// Writes the code that passes the row to the accumulator. Returns the source that must precede the row function.
-    pub fn feed_groups(&mut self, grouping: &Grouping, input: GroupInput) -> Result<String, Unsupported> {
-        if input == GroupInput::Groups {
-            let at = self.read(0, 0, false);
-            self.line(format!("Row out = load<Row>(args, {at}, row);"));
-        } else {
-            self.line("Row out = {};");
-            self.put_keys(grouping, input)?;
-            let own = |state: &&State| state.distinct.map_or(GroupInput::Rows, GroupInput::Distinct) == input;
-            grouping.states.iter().filter(own).try_for_each(|state| self.put_state(state))?;
+    /// Passes the row to the accumulator. `rows` is the most that can reach it, and `dense_bytes` the most that a dense
+    /// array of groups may take. Returns the source of the kernel.
+    pub fn feed_groups(
+        &mut self,
+        (grouping, input): (&Grouping, GroupInput),
+        (rows, dense_bytes): (usize, usize),
+        frame: &mut Frame,
+    ) -> Result<String, Unsupported> {
+        let keys = self.group_keys(grouping, input)?;
+        let own = |state: &State| state.distinct.map_or(GroupInput::Rows, GroupInput::Distinct) == input;
+        let inputs = grouping.states.iter().map(|state| own(state).then(|| self.state_input(state)).transpose());
+        let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
+        let layout =
+            GroupLayout::dense(grouping, &keys, &inputs, rows).filter(|dense| dense.dense_bytes() <= dense_bytes);
+        let layout = layout.unwrap_or_else(|| GroupLayout::stored(grouping, keys.iter().map(|key| key.range)));
+        self.put_keys(grouping, &layout, &keys);
+        for ((state, input), &slot) in grouping.states.iter().zip(&inputs).zip(&layout.slots) {
+            input.iter().try_for_each(|input| self.put_state(state, input, slot))?;
         }
-        self.line("if (!sink.take(args, out)) return;");
+        let cells = Cells::new(grouping, &layout, &inputs).filter(|_| self.program.fan_out == 1);
+        Ok(self.take_row(grouping, layout, cells, frame))
+    }
 
-        let (key_words, state_words) = (grouping.key_words(), grouping.state_words());
-        let lines = 1 << (sizes().cache_bytes / 8 / state_words).min(MAX_CACHE_LINES).ilog2();
-        Ok(format!(
-            "#define KEY_WORDS {key_words}\n#define STATE_WORDS {state_words}\n#define CACHE_LINES {lines}\n\n{}\n{}\n{}\n{}",
-            kernel_sources().states,
-            same_key(grouping),
-            merge(grouping),
-            kernel_sources().aggregate,
-        ))
+    /// Passes on a group of the same aggregation, whose keys are in scope and whose states are laid out as `from`.
+    pub fn pour_group(
+        &mut self,
+        grouping: &Grouping,
+        from: &GroupLayout,
+        frame: &mut Frame,
+    ) -> Result<String, Unsupported> {
+        let keys = (0..grouping.keys.len()).map(|key| self.expression(&column(key))).collect::<Result<Vec<_>, _>>()?;
+        let layout = GroupLayout::stored(grouping, keys.iter().map(|key| key.range));
+        self.put_keys(grouping, &layout, &keys);
+        for (to, from) in layout.slots.iter().zip(&from.slots) {
+            for word in 0..to.words {
+                let value = match word < from.words {
+                    true => format!("state[{}]", from.word + word),
+                    false => format!("(u64)((i64)state[{}] >> 63)", from.word),
+                };
+                self.line(format!("out.state[{}] = {value};", to.word + word));
+            }
+        }
+        Ok(self.take_row(grouping, layout, None, frame))
+    }
+
+    fn take_row(
+        &mut self,
+        grouping: &Grouping,
+        layout: GroupLayout,
+        cells: Option<Cells>,
+        frame: &mut Frame,
+    ) -> String {
+        self.line("if (!sink.take(args, out)) return;");
+        let (sources, is_dense) = (kernel_sources(), matches!(layout.keys, GroupKeys::Dense(_)));
+        let mut functions = merge(grouping, &layout);
+        let mut defines = vec![("FEW_GROUPS", cells.as_ref().map_or(0, |cells| cells.groups))];
+        let kernel = if let Some(cells) = cells {
+            functions += &cells.fit(frame);
+            &sources.reduce
+        } else if grouping.keys.is_empty() {
+            frame.sink_bytes = 8 * layout.state_words;
+            &sources.reduce
+        } else {
+            let line_bytes = 4 + 8 * layout.state_words;
+            let lines = 1 << (sizes().cache_bytes.min(frame.room()) / line_bytes).clamp(1, MAX_CACHE_LINES).ilog2();
+            frame.sink_bytes = lines * line_bytes;
+            defines.extend([("CACHE_LINES", lines), ("DENSE", is_dense.into())]);
+            functions += &same_key(grouping, is_dense);
+            &sources.aggregate
+        };
+        let words = [("KEY_WORDS", layout.key_words(grouping).max(1)), ("STATE_WORDS", layout.state_words)];
+        self.program.groups = Some(layout);
+        [&generated(&words, ""), &sources.states, &generated(&defines, &functions), kernel].map(String::as_str).concat()
     }
 
     fn where_true(&mut self, value: Value, filter: Option<&Expr>) -> Generated {
         let Some(filter) = filter else { return Ok(value) };
         let filter = self.expression(filter)?;
-        self.define(value.kind, &value, format!("{} && {}", value.valid, filter.is_true()))
+        let valid = self.define(ValueKind::Boolean, format!("{} && {}", value.valid, filter.is_true()), true)?.code;
+        Ok(Value { valid, ..value })
     }
 
-    fn put_keys(&mut self, grouping: &Grouping, input: GroupInput) -> Result<(), Unsupported> {
+    fn group_keys(&mut self, grouping: &Grouping, input: GroupInput) -> Result<Vec<Value>, Unsupported> {
         let mut keys = Vec::new();
         for (position, (key, kind)) in grouping.keys.iter().enumerate() {
             let computed = column(position);
             let key = self.expression(if input == GroupInput::Rows { key } else { &computed })?;
-            let last = position + 1 == grouping.keys.len();
-            let key = self.where_true(key, grouping.last_key_filter.as_ref().filter(|_| last))?;
             if key.kind != *kind {
                 return Err("a key would have another type on the GPU".into());
             }
-            self.line(format!("out.key[0] |= (u64){} << {position};", key.valid));
-            self.line(format!(
-                "put_words<{}>(out.key + {}, {});",
-                kind.words(),
-                grouping.key_word(position),
-                key.bits()
-            ));
-            keys.push(key);
+            let last = position + 1 == grouping.keys.len();
+            keys.push(self.where_true(key, grouping.last_key_filter.as_ref().filter(|_| last))?);
         }
-        if !keys.is_empty() {
-            self.line(format!("out.key[0] |= mix({}, out.key[0]) << 32;", hash(&keys)));
-        }
-        Ok(())
+        Ok(keys)
     }
 
-    fn put_state(&mut self, state: &State) -> Result<(), Unsupported> {
+    fn put_keys(&mut self, grouping: &Grouping, layout: &GroupLayout, keys: &[Value]) {
+        self.line("Row out = {};");
+        if let GroupKeys::Dense(domains) = &layout.keys {
+            return self.put_dense_keys(domains, keys);
+        }
+        for (position, key) in keys.iter().enumerate() {
+            self.line(format!("out.key[0] |= (u64){} << {position};", key.valid));
+            let (words, word) = (key.kind.words(), grouping.key_word(position));
+            self.line(format!("put_words<{words}>(out.key + {word}, {});", key.bits()));
+        }
+        if !keys.is_empty() {
+            self.line(format!("out.key[0] |= mix({}, out.key[0]) << 32;", hash(keys)));
+        }
+    }
+
+    /// Each key is a digit of the group's position. The last value of a digit stands for NULL, if there can be one.
+    fn put_dense_keys(&mut self, domains: &[KeyDomain], keys: &[Value]) {
+        self.line("u32 position = 0;");
+        for (domain, key) in domains.iter().zip(keys) {
+            let at = self.reserve(&[domain.range.least as u64, domain.digits() as u64]);
+            let digits = format!("(u32)args[{}]", at + 1);
+            let digit = key.coded.as_ref().map_or(format!("(u32){key} - (u32)args[{at}]"), |(_, code)| code.clone());
+            self.line(format!("position = position * {digits} + ({} ? {digit} : {digits} - 1);", key.valid));
+        }
+        // The ranges rule this out. If one were wrong, the kernel would otherwise write outside its array.
+        let groups = self.reserve(&[domains.iter().map(|domain| domain.digits() as u64).product()]);
+        self.line(format!("if (position >= (u32)args[{groups}]) {{ fault = 1; continue; }}"));
+        self.line("out.key[0] = position, out.state[0] = 1;");
+    }
+
+    fn state_input(&mut self, state: &State) -> Result<StateInput, Unsupported> {
         let values = state.arguments.iter().map(|argument| self.expression(argument)).collect::<Result<Vec<_>, _>>()?;
         let taken = self.define(ValueKind::Boolean, true, all_valid(&values))?;
-        let taken = self.where_true(taken, state.filter.as_ref())?.valid;
-        let to = format!("out.state + {}", state.word);
+        Ok(StateInput { taken: self.where_true(taken, state.filter.as_ref())?.valid, values })
+    }
+
+    fn put_state(&mut self, state: &State, input: &StateInput, slot: Slot) -> Result<(), Unsupported> {
+        let (StateInput { taken, values }, to) = (input, format!("out.state + {}", slot.word));
         let word = |offset: usize, value: String| format!("({to})[{offset}] = {value};");
         let code = match (state.rule, &values[..]) {
             (MergeRule::Count, _) => word(0, "1".into()),
-            (MergeRule::Sum { words }, [value]) => format!("put_words<{words}>({to}, (i128){value});"),
+            (MergeRule::Sum { .. }, [value]) => format!("put_words<{}>({to}, (i128){value});", slot.words),
             (MergeRule::FloatSum, [value]) => word(0, format!("bits_of({value})")),
             (MergeRule::OrderKey { least }, [value]) => {
                 // Arithmetic can leave a decimal with more digits than its type says.
@@ -101,111 +180,26 @@ impl Writer {
         self.line(format!("if ({taken}) {{ {code} }}"));
         Ok(())
     }
-
-    pub fn read_groups(&mut self, grouping: &Grouping) -> Result<(), Unsupported> {
-        let (at, key_words) = (self.read(0, 0, false), grouping.key_words());
-        self.line(format!(
-            "const u64* group = args.array<u64>({at}) + (u64)row * {};",
-            key_words + grouping.state_words()
-        ));
-        self.line(format!("const u64* state = group + {key_words};"));
-        for (position, &(_, kind)) in grouping.keys.iter().enumerate() {
-            let word = grouping.key_word(position);
-            let value = from_words(kind, &format!("group[{word}]"), &format!("group[{}]", word + 1));
-            let key = self.define(kind, value, format!("group[0] >> {position} & 1"))?;
-            self.scope.push(Binding::Computed(key));
-        }
-        for (formula, kind) in &grouping.results {
-            let result = self.result(grouping, formula, *kind)?;
-            self.scope.push(Binding::Computed(result));
-        }
-        Ok(())
-    }
-
-    fn result(&mut self, grouping: &Grouping, formula: &ResultFormula, kind: ValueKind) -> Generated {
-        let word = |state: usize, offset: usize| format!("state[{}]", grouping.states[state].word + offset);
-        let sum_of = |state: usize, bad: &str| match grouping.states[state].rule.words() {
-            2 => format!("(i128)wide({}, {})", word(state, 0), word(state, 1)),
-            _ => format!("wide_sum(&{}, {bad})", word(state, 0)),
-        };
-        match *formula {
-            ResultFormula::Value { state, non_null_count } => {
-                let valid = non_null_count.map_or("true".into(), |non_null_count| word(non_null_count, 0));
-                match grouping.states[state].rule {
-                    MergeRule::Extreme { .. } => {
-                        self.define(kind, from_words(kind, &word(state, 2), &word(state, 3)), word(state, 1))
-                    }
-                    MergeRule::OrderKey { least } => {
-                        let order_key = format!("{}{}", if least { "~" } else { "" }, word(state, 0));
-                        let value = match kind {
-                            ValueKind::Boolean | ValueKind::Integer { signed: false, .. } => order_key,
-                            ValueKind::Float { .. } => format!("float_from_order_key({order_key})"),
-                            _ => format!("(i64)signed_order_key((i64){order_key})"),
-                        };
-                        self.define(kind, value, valid)
-                    }
-                    MergeRule::Sum { words: 2.. } => {
-                        let bound = if let ValueKind::Decimal { precision, .. } = kind {
-                            Some(power_of_ten(precision)?)
-                        } else {
-                            None
-                        };
-                        let fitted = |bad: &str| match bound {
-                            Some(bound) => format!("below({}, {bound}, {bad})", sum_of(state, bad)),
-                            None => format!("narrow<{}>({}, {bad})", kind.cuda(), sum_of(state, bad)),
-                        };
-                        self.define_fallible(kind, fitted, valid)
-                    }
-                    _ => self.define(kind, from_words(kind, &word(state, 0), &word(state, 1)), valid),
-                }
-            }
-            ResultFormula::Average { sum, count, digits } => {
-                let count = word(count, 0);
-                let ValueKind::Decimal { precision, .. } = kind else {
-                    return self.define(kind, format!("as_double({}) / (double){count}", word(sum, 0)), &count);
-                };
-                let (factor, bound) = (power_of_ten(digits)?, power_of_ten(precision)?);
-                let average = |bad: &str| {
-                    let sum = sum_of(sum, bad);
-                    format!(
-                        "below(nearest_quotient(times({sum}, {factor}, {bad}), (i128){count}, {bad}), {bound}, {bad})"
-                    )
-                };
-                self.define_fallible(kind, average, &count)
-            }
-            ResultFormula::Moment { state, part } => {
-                self.define(kind, from_words(kind, &word(state, 1 + part), ""), true)
-            }
-            ResultFormula::Variance { state, sample, root } => {
-                let (count, lost) = (word(state, 1), usize::from(sample));
-                // With no keys, DataFusion gives zero for any one value, NaN included.
-                let is_zero = format!("{} && {count} == 1", grouping.keys.is_empty());
-                let variance =
-                    format!("({is_zero} ? 0.0 : as_double({}) / (double)({count} - {lost}))", word(state, 3));
-                self.define(kind, format!("{}{variance}", if root { "sqrt" } else { "" }), format!("{count} > {lost}"))
-            }
-        }
-    }
 }
 
-fn same_key(grouping: &Grouping) -> String {
+fn same_key(grouping: &Grouping, is_dense: bool) -> String {
     let mut tests = String::from("a[0] == b[0]");
-    for (position, (_, kind)) in grouping.keys.iter().enumerate() {
+    for (position, (_, kind)) in grouping.keys.iter().enumerate().filter(|_| !is_dense) {
         let (low, high) = (grouping.key_word(position), grouping.key_word(position + 1) - 1);
         let _ = match kind {
             ValueKind::Text => write!(tests, " && same_text(wide(a[{low}], a[{high}]), wide(b[{low}], b[{high}]))"),
             _ => (low..=high).try_for_each(|word| write!(tests, " && a[{word}] == b[{word}]")),
         };
     }
-    format!("INLINE bool same_key(const u64* a, const u64* b) {{ return {tests}; }}")
+    format!("INLINE bool same_key(const u64* a, const u64* b) {{ return {tests}; }}\n")
 }
 
-fn merge(grouping: &Grouping) -> String {
+fn merge(grouping: &Grouping, layout: &GroupLayout) -> String {
     let mut code = String::new();
-    for State { rule, word, .. } in &grouping.states {
+    for (_, rule, Slot { word, words }) in layout.distinct_slots(grouping) {
         let (whole, one) = (format!("(to + {word}, from + {word})"), format!("(to + {word}, from[{word}])"));
         let _ = match rule {
-            MergeRule::Count | MergeRule::Sum { .. } => writeln!(code, "  add_words<Memory, {}>{whole};", rule.words()),
+            MergeRule::Count | MergeRule::Sum { .. } => writeln!(code, "  Memory::template add<{words}>{whole};"),
             MergeRule::FloatSum => writeln!(code, "  Memory::add_float{one};"),
             MergeRule::OrderKey { .. } => writeln!(code, "  Memory::keep_larger{one};"),
             MergeRule::Extreme { text, least } => {

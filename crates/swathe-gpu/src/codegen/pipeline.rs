@@ -2,6 +2,7 @@
 
 use datafusion::arrow::datatypes::Schema;
 
+use super::group_layout::GroupLayout;
 use crate::ir::{Expr, Grouping, Join, Sort};
 use crate::support::ValueKind;
 
@@ -13,7 +14,7 @@ pub(crate) enum Origin<'a> {
     /// A table that a kernel wrote, in the order at `ARG_SOURCE`.
     Sorted(&'a [ValueKind]),
     /// The results of an aggregation.
-    Groups(&'a Grouping),
+    Groups(&'a Grouping, &'a GroupLayout),
     /// A join's build side after probing. The marks at `ARG_SOURCE` say which rows found a match.
     Marked(&'a Join),
 }
@@ -29,7 +30,7 @@ pub(crate) enum Step<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum ExtraColumns<'a> {
     None,
-    JoinHash(&'a Join),
+    JoinKeys(&'a Join),
     SortKeys(&'a Sort),
 }
 
@@ -40,14 +41,25 @@ pub(crate) enum GroupInput {
     Rows,
     /// The groups of one of its DISTINCT arguments.
     Distinct(usize),
-    /// Its own groups, from another device.
-    Groups,
+}
+
+/// How rows are stored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Storage {
+    /// Plain, and in the order of the origin if that has one.
+    InOrder,
+    Plain,
+    /// As narrow as the values allow. No other source may add rows to such a table.
+    Packed,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum Target<'a> {
-    Rows(ExtraColumns<'a>),
-    Groups(&'a Grouping, GroupInput),
+    Rows(ExtraColumns<'a>, Storage),
+    /// With the most bytes that a dense array of the groups may take.
+    Groups(&'a Grouping, GroupInput, usize),
+    /// The origin is groups, and they are merged into a hash table of the same aggregation.
+    SameGroups,
     /// No rows come out. The last step only marks a join's build side.
     Nothing,
 }

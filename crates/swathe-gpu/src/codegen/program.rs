@@ -1,51 +1,48 @@
-//! A pipeline's generated source, and the layout of its arguments.
+//! A pipeline's generated source, and how to call it.
 
-use std::fmt::Write;
-
-use crate::abi;
+use super::group_layout::GroupLayout;
+use crate::cuda::{Buffer, Encoding};
+use crate::ir::ValueRange;
 use crate::support::ValueKind;
 
-/// A column that is read, whose words start at argument `at`. Table 0 is the source, and each probe adds one.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Read {
-    pub table: usize,
-    pub column: usize,
-    pub at: usize,
-    pub packed: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
+/// A column that is stored. The addresses of its values and validity go in the arguments from `at` on.
+#[derive(Clone, Debug)]
 pub(crate) struct Output {
     pub kind: ValueKind,
     pub at: usize,
+    pub width: usize,
     pub nullable: bool,
+    pub encoding: Encoding,
+    pub range: Option<ValueRange>,
 }
 
-/// A module, and how to call it.
+/// Where stored rows go, as `kernels/emit.cu` describes it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Placement {
+    #[default]
+    InPlace,
+    Appends,
+    KeepsOrder,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Program {
-    pub(super) body: String,
-    /// Literals in their places, and zeros where addresses go.
+    pub source: String,
+    pub threads: usize,
+    pub tile_rows: usize,
+    /// The most tiles that one block may take.
+    pub most_tiles: usize,
+    /// The arguments, with zeros for those that differ from one launch to the next.
     pub words: Vec<u64>,
     /// The bytes of long literals.
     pub heap: Vec<u8>,
-    pub reads: Vec<Read>,
-    /// Where the words of each probe's hash table start.
-    pub probes: Vec<usize>,
+    /// The columns of an input that are read, in the order in which each piece lists them.
+    pub input_columns: Vec<usize>,
+    /// Dictionaries that the arguments point into, and that no source or build side need have.
+    pub dictionary_buffers: Vec<Buffer>,
+    /// The most rows that one row of the source may give.
+    pub fan_out: usize,
+    pub placement: Placement,
     pub outputs: Vec<Output>,
-    /// Whether an input row may give no output row, or several.
-    pub selective: bool,
-}
-
-impl Program {
-    /// `shapes` specialises the kernel for the packing of each input column. If it is empty, the kernel reads the
-    /// shapes from its arguments.
-    pub fn source(&self, shapes: &[usize]) -> String {
-        let mut source = abi::prelude(self.words.len());
-        for (position, Read { at, .. }) in self.reads.iter().filter(|read| read.packed).enumerate() {
-            let shape = shapes.get(position).map_or(format!("(u32)args[{}]", at + 3), usize::to_string);
-            let _ = writeln!(source, "#define SHAPE_{at} {shape}");
-        }
-        source + &self.body
-    }
+    pub groups: Option<GroupLayout>,
 }

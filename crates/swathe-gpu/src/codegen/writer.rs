@@ -1,157 +1,107 @@
-//! The row function while it is being written.
+//! A module's row functions while they are being written.
 
 use std::collections::HashMap;
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
-use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::ScalarValue;
 
-use super::program::{Program, Read};
+use super::frame::StagedColumn;
+use super::program::Program;
+use super::value::{Generated, Value, from_words};
 use crate::abi::ARG_FREE;
-use crate::data::literal_bits;
+use crate::cuda::Column;
+use crate::data::{InputColumn, literal_bits, literal_range};
+use crate::ir::ValueRange;
 use crate::support::{Unsupported, ValueKind};
 
 /// NVRTC needs seconds for a function of this many values.
 const MAX_VALUES: usize = 2000;
 
-pub(super) type Generated = Result<Value, Unsupported>;
-
-/// A variable of the row function. It displays as its name.
-#[derive(Clone)]
-pub(super) struct Value {
-    pub kind: ValueKind,
-    name: String,
-    /// The condition that the value is not NULL. It is `true` or a name.
-    pub valid: String,
-}
-
-impl Value {
-    pub fn is_true(&self) -> String {
-        format!("({} && {self})", self.valid)
-    }
-
-    pub fn is_false(&self) -> String {
-        format!("({} && !{self})", self.valid)
-    }
-
-    pub fn or_zero(&self) -> String {
-        format!("({} ? {self} : ({})0)", self.valid, self.kind.cuda())
-    }
-
-    /// Code for a 64-bit unsigned integer that sorts as the value does. The value must fit in 64 bits.
-    pub fn order_key(&self) -> String {
-        match self.kind {
-            ValueKind::Boolean | ValueKind::Integer { signed: false, .. } => format!("(u64){self}"),
-            ValueKind::Float { .. } => format!("float_order_key({self})"),
-            _ => format!("signed_order_key((i64){self})"),
-        }
-    }
-
-    /// Code for 128 bits that are the same for equal values, except for long text. They are zero for NULL.
-    pub fn bits(&self) -> String {
-        match self.kind {
-            ValueKind::Float { bytes: 4 } => format!("(i128)__float_as_uint(float_key({}))", self.or_zero()),
-            ValueKind::Float { .. } => format!("(i128)bits_of(float_key({}))", self.or_zero()),
-            _ => format!("(i128){}", self.or_zero()),
-        }
-    }
-}
-
-impl Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)
-    }
-}
-
-/// The condition that none of `values` is NULL.
-pub(super) fn all_valid<'a>(values: impl IntoIterator<Item = &'a Value>) -> String {
-    let nullable: Vec<_> = values.into_iter().map(|value| &*value.valid).filter(|&valid| valid != "true").collect();
-    if nullable.is_empty() { "true".into() } else { nullable.join(" && ") }
-}
-
-/// The hash of `keys`, as code.
-pub(super) fn hash(keys: &[Value]) -> String {
-    keys.iter().fold("1".into(), |hash, key| match key.kind {
-        ValueKind::Text => format!("mix_text({hash}, {})", key.or_zero()),
-        ValueKind::Decimal { .. } => format!("mix(mix({hash}, (u64){0}), (u64)({0} >> 64))", key.bits()),
-        _ => format!("mix({hash}, (u64){})", key.bits()),
-    })
-}
-
-/// The value of `kind` that [`Value::bits`] put into these words.
-pub(super) fn from_words(kind: ValueKind, low: &str, high: &str) -> String {
-    match kind {
-        ValueKind::Float { bytes: 4 } => format!("__uint_as_float((u32){low})"),
-        ValueKind::Float { .. } => format!("as_double({low})"),
-        ValueKind::Decimal { .. } | ValueKind::Text => format!("({})wide({low}, {high})", kind.cuda()),
-        _ => format!("({}){low}", kind.cuda()),
-    }
-}
-
 /// What a column stands for at some point of the pipeline. It is loaded only when an expression needs it, so a row
 /// that is dropped early costs little.
 #[derive(Clone)]
 pub(super) enum Binding {
-    Input(usize, FieldRef),
-    /// In a table that a kernel wrote. Unless `present` holds there is no such row, and the column is NULL.
-    Stored {
-        table: usize,
-        column: usize,
-        kind: ValueKind,
-        row: String,
-        present: Option<String>,
+    /// A packed column from the host. The kind is an error if the GPU lacks its type.
+    Input {
+        position: usize,
+        kind: Result<ValueKind, Unsupported>,
+        known: InputColumn,
     },
+    Stored(StoredColumn),
     Literal(ScalarValue),
     Computed(Value),
 }
 
-impl Binding {
-    pub fn input((column, field): (usize, FieldRef)) -> Self {
-        Self::Input(column, field)
-    }
+/// A column of a table that a kernel wrote.
+#[derive(Clone)]
+pub(super) struct StoredColumn {
+    /// The table, which is 0 for the source and counts up with each probe, and the column's position in it.
+    pub id: (usize, usize),
+    pub kind: ValueKind,
+    /// A table with no rows has no columns.
+    pub column: Option<Column>,
+    pub row: String,
+    /// Unless this holds there is no such row, and the column is NULL.
+    pub present: Option<String>,
+}
 
-    pub fn stored(table: usize, kinds: &[ValueKind], row: &str, present: Option<String>) -> Vec<Self> {
-        let one = |(column, &kind)| Self::Stored { table, column, kind, row: row.into(), present: present.clone() };
-        kinds.iter().enumerate().map(one).collect()
-    }
+/// The state of the function that is being written.
+#[derive(Default)]
+pub(super) struct Function {
+    pub code: String,
+    pub scope: Vec<Binding>,
+    /// The variables in scope that hold loaded values, by their column's first word and their row.
+    pub loaded: HashMap<(usize, String), Value>,
+    pub open_loops: usize,
+    /// Whether a row may give no row, or several.
+    pub is_selective: bool,
+    values: usize,
 }
 
 pub(super) struct Writer {
-    /// The variables in scope that hold loaded values, by column and row.
-    pub loaded: HashMap<(usize, String), Value>,
-    values: usize,
+    pub function: Function,
     /// How many places can report a fault.
     pub faults: usize,
     /// The condition under which SQL evaluates the current expression. A CASE branch that is not taken is still
     /// computed, but cannot fail.
     pub guard: String,
-    pub scope: Vec<Binding>,
-    pub code: String,
-    pub open_loops: usize,
+    /// Where the arguments of each stored column start, and those of each probe's index.
+    pub stored_words: HashMap<(usize, usize), usize>,
+    pub index_words: HashMap<usize, usize>,
+    pub staged: Vec<StagedColumn>,
+    /// The bytes of a row that can still be staged. Only the first function sees every row, so only it has any.
+    pub staging_room: usize,
     pub program: Program,
 }
 
 impl Writer {
-    pub fn new() -> Self {
+    pub fn new(staging_room: usize) -> Self {
         Self {
-            loaded: HashMap::new(),
-            values: 0,
+            function: Function::default(),
             faults: 0,
             guard: "true".into(),
-            scope: Vec::new(),
-            code: String::new(),
-            open_loops: 0,
+            stored_words: HashMap::new(),
+            index_words: HashMap::new(),
+            staged: Vec::new(),
+            staging_room,
             program: Program { words: vec![0; ARG_FREE], ..Program::default() },
         }
     }
 
+    /// Ends the function, and gives its body. `continue` drops a row, both there and in the loop over a probe's matches.
+    pub fn end_function(&mut self) -> String {
+        let Function { code, open_loops, .. } = std::mem::take(&mut self.function);
+        self.staging_room = 0;
+        format!("  do {{\n{code}  {}}} while (false);\n", "}".repeat(open_loops))
+    }
+
     pub fn line(&mut self, line: impl Display) {
-        self.code += &format!("  {line}\n");
+        self.function.code += &format!("  {line}\n");
     }
 
     /// Drops the row unless `condition` holds.
     pub fn require(&mut self, condition: impl Display) {
-        self.program.selective = true;
+        self.function.is_selective = true;
         self.line(format!("if (!({condition})) continue;"));
     }
 
@@ -162,17 +112,21 @@ impl Writer {
     }
 
     pub fn define(&mut self, kind: ValueKind, value: impl Display, valid: impl Display) -> Generated {
-        self.values += 1;
-        if self.values > MAX_VALUES {
+        self.function.values += 1;
+        if self.function.values > MAX_VALUES {
             return Err(format!("the expressions have more than {MAX_VALUES} terms"));
         }
-        let (id, cuda, mut valid) = (self.values, kind.cuda(), valid.to_string());
+        let (id, cuda, mut valid) = (self.function.values, kind.cuda(), valid.to_string());
         self.line(format!("{cuda} v{id} = ({cuda})({value});"));
         if valid != "true" {
             self.line(format!("bool ok{id} = {valid};"));
             valid = format!("ok{id}");
         }
-        Ok(Value { kind, name: format!("v{id}"), valid })
+        Ok(Value { kind, code: format!("v{id}"), valid, range: ValueRange::of_kind(kind), coded: None })
+    }
+
+    pub fn null(&mut self, kind: ValueKind) -> Generated {
+        Ok(self.define(kind, 0, false)?.within(Some(ValueRange::new(0, 0))))
     }
 
     /// Defines a value whose code may set the flag that it is given, and gives that flag too.
@@ -182,7 +136,7 @@ impl Writer {
         value: impl FnOnce(&str) -> String,
         valid: impl Display,
     ) -> Result<(Value, String), Unsupported> {
-        let flag = format!("bad{}", self.values + 1);
+        let flag = format!("bad{}", self.function.values + 1);
         self.line(format!("bool {flag} = false;"));
         Ok((self.define(kind, value(&flag), valid)?, flag))
     }
@@ -204,52 +158,6 @@ impl Writer {
         self.line(format!("fault |= {} && {condition};", self.guard));
     }
 
-    /// Where the words of a column start.
-    pub fn read(&mut self, table: usize, column: usize, packed: bool) -> usize {
-        let known = self.program.reads.iter().find(|read| (read.table, read.column) == (table, column));
-        known.map(|read| read.at).unwrap_or_else(|| {
-            let at = self.reserve(&[0; 5][..if packed { 5 } else { 2 }]);
-            self.program.reads.push(Read { table, column, at, packed });
-            at
-        })
-    }
-
-    pub fn value_of(&mut self, binding: Binding) -> Generated {
-        let (kind, key, value, valid) = match binding {
-            Binding::Literal(value) => return self.literal(&value),
-            Binding::Computed(value) => return Ok(value),
-            Binding::Input(column, field) => {
-                let (kind, at) = (ValueKind::of(field.data_type())?, self.read(0, column, true));
-                let place = format!("args, {at}, SHAPE_{at}, row");
-                let value = match kind {
-                    ValueKind::Float { .. } => format!("load<{}>(args, {at}, row)", kind.cuda()),
-                    ValueKind::Decimal { .. } => format!("load_decimal({place})"),
-                    ValueKind::Text => format!("load_text({place})"),
-                    _ => format!("load_integer({place})"),
-                };
-                let valid = if field.is_nullable() { format!("is_valid({place})") } else { "true".into() };
-                (kind, (at, "row".to_string()), value, valid)
-            }
-            Binding::Stored { table, column, kind, row, present } => {
-                let (at, cuda, present) =
-                    (self.read(table, column, false), kind.cuda(), present.unwrap_or("true".into()));
-                let value = format!("{present} ? load<{cuda}>(args, {at}, {row}) : ({cuda})0");
-                let valid = format!("{present} && is_valid(args, {at}, {row})");
-                (kind, (at, row), value, valid)
-            }
-        };
-        if let Some(value) = self.loaded.get(&key) {
-            return Ok(value.clone());
-        }
-        let value = self.define(kind, value, valid)?;
-        self.loaded.insert(key, value.clone());
-        Ok(value)
-    }
-
-    fn literal(&mut self, literal: &ScalarValue) -> Generated {
-        self.argument(literal, !literal.is_null())
-    }
-
     /// A value that is passed to the kernel.
     pub fn argument(&mut self, value: &ScalarValue, valid: impl Display) -> Generated {
         let kind = ValueKind::of(&value.data_type())?;
@@ -260,7 +168,7 @@ impl Writer {
             ValueKind::Decimal { .. } if i64::try_from(bits as i128).is_ok() => self.constant(ValueKind::LONG, bits),
             _ => self.constant(kind, bits),
         };
-        self.define(kind, value, valid)
+        Ok(self.define(kind, value, valid)?.within(Some(literal_range(bits, kind))))
     }
 
     /// Code that reads `bits` from the arguments, as a value of `kind`.
@@ -268,10 +176,4 @@ impl Writer {
         let at = self.reserve(&[bits as u64, (bits >> 64) as u64][..kind.words()]);
         from_words(kind, &format!("args[{at}]"), &format!("args[{}]", at + 1))
     }
-}
-
-/// Ten to the power of `digits`, which comes from a type and so may stand in the source.
-pub(super) fn power_of_ten(digits: u8) -> Result<String, Unsupported> {
-    let power = 10_i128.checked_pow(digits.into()).ok_or("a decimal needs more than 38 digits")?;
-    Ok(format!("(i128)wide({}ULL, {}ULL)", power as u64, power >> 64))
 }

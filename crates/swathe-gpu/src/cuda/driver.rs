@@ -19,7 +19,7 @@ use crate::error::GpuError;
 /// The driver installs the first name. The second is only tried where that is missing.
 const LIBRARY_NAMES: [&str; 2] = ["libcuda.so.1", "libcuda.so"];
 
-const MISSING: &str = "the NVIDIA driver (libcuda.so.1) was not found; install it on a cost_model with an NVIDIA GPU, \
+const MISSING: &str = "the NVIDIA driver (libcuda.so.1) was not found; install it on a machine with an NVIDIA GPU, \
                        and start a container with `--gpus all`";
 
 /// What a call of the driver returned, if that was not success.

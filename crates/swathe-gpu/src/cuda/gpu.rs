@@ -1,14 +1,17 @@
 //! A device as one session has it.
 
+use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
+use parking_lot::Mutex;
 
 use super::column_cache::ColumnCache;
 use super::driver::{Context, DeviceHandle};
 use super::memory::Memory;
 use super::memory_budget::MemoryBudget;
-use super::module::Modules;
+use super::meter::Meter;
+use super::module::{MAX_MODULES, Modules};
 use super::pinned::SlabPool;
 use super::survey::{self, DeviceInfo, unusable};
 
@@ -19,10 +22,11 @@ pub(crate) struct Gpu {
     pub column_cache: ColumnCache,
     /// What the driver said when the device stopped working.
     pub lost: OnceLock<String>,
-    pub(super) multiprocessors: usize,
+    pub multiprocessors: usize,
     pub(super) memory: Arc<Memory>,
     pub(super) slabs: SlabPool,
     pub(super) modules: Modules,
+    islands: Mutex<HashSet<u64>>,
     pub(super) context: Arc<Context>,
 }
 
@@ -55,6 +59,7 @@ impl Gpu {
             memory: Memory::new(&context, budget.ceiling(info.memory)).map_err(unusable)?,
             slabs: SlabPool::default(),
             modules: Modules::new(&context, compiler, info.capability),
+            islands: Mutex::default(),
             context,
             info,
         }))
@@ -70,8 +75,24 @@ impl Gpu {
         self.memory.free()
     }
 
-    /// Lets other processes have the memory that this session has freed.
-    pub fn trim(&self) {
-        let _ = self.memory.trim();
+    /// Whether no island of this shape has run here lately.
+    pub fn is_new_island(&self, shape: u64) -> bool {
+        let mut known = self.islands.lock();
+        if known.len() >= MAX_MODULES {
+            known.clear();
+        }
+        known.insert(shape)
+    }
+
+    /// Compiles a module that will soon be needed.
+    pub fn compile(&self, source: &str, meter: &Meter) {
+        self.modules.compile(source, meter);
+    }
+
+    /// Frees the columns of pieces that are no longer cached, and lets other processes have their memory.
+    pub fn free_uncached(&self) {
+        if self.column_cache.drop_uncached() {
+            let _ = self.memory.trim();
+        }
     }
 }

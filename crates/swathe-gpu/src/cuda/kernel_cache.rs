@@ -1,11 +1,15 @@
 //! Compiled kernels on disk, so that a new process does not wait for NVRTC. Any entry may be deleted.
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::compiler::{self, Compiler};
 use super::meter::Meter;
+
+pub(crate) fn cache_folder() -> Option<PathBuf> {
+    dirs::cache_dir().map(|cache| cache.join("swathe"))
+}
 
 /// The cubin of `source` for a device of this compute capability.
 pub(super) fn cubin(
@@ -16,7 +20,7 @@ pub(super) fn cubin(
 ) -> Result<Vec<u8>, String> {
     let options = compiler::options(capability);
     let key = blake3::hash(format!("{:?} {options:?} {source}", compiler.version).as_bytes());
-    let path = dirs::cache_dir().map(|cache| cache.join("swathe/kernels-v1").join(key.to_hex().as_str()));
+    let path = cache_folder().map(|cache| cache.join("kernels-v1").join(key.to_hex().as_str()));
     if let Some(cubin) = path.as_deref().and_then(read) {
         return Ok(cubin);
     }
@@ -24,7 +28,9 @@ pub(super) fn cubin(
     let cubin = compiler.compile(source, &options)?;
     meter.lock().compilations += 1;
     meter.lock().compile_seconds += started.elapsed().as_secs_f64();
-    if let Some(Err(error)) = path.map(|path| write(&path, &cubin)) {
+    if let Some(Err(error)) =
+        path.map(|path| write_whole(&path, &[blake3::hash(&cubin).as_bytes(), &cubin[..]].concat()))
+    {
         tracing::debug!("a kernel was not cached: {error}");
     }
     Ok(cubin)
@@ -37,12 +43,12 @@ fn read(path: &Path) -> Option<Vec<u8>> {
     (blake3::hash(cubin) == *hash).then(|| cubin.to_vec())
 }
 
-fn write(path: &Path, cubin: &[u8]) -> std::io::Result<()> {
+/// Replaces the file at `path` in one step, so that other processes see all of it or none.
+pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     std::fs::create_dir_all(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(blake3::hash(cubin).as_bytes())?;
-    file.write_all(cubin)?;
+    file.write_all(bytes)?;
     file.persist(path)?;
     Ok(())
 }

@@ -137,7 +137,7 @@ impl Memory {
     pub fn allocate(self: &Arc<Self>, bytes: usize, stream: &RawStream) -> GpuResult<Buffer> {
         let take = |used: usize| used.checked_add(bytes).filter(|&used| used <= self.limit());
         self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).map_err(|_| GpuError::OutOfMemory)?;
-        let mut allocation = Allocation { address: 0, bytes, memory: Arc::clone(self) };
+        let mut allocation = Allocation { address: 0, bytes, counted: bytes, memory: Arc::clone(self) };
         // The driver refuses to allocate nothing.
         if bytes > 0 {
             let (driver, pool) = (stream.context.bind()?, self.pool.handle);
@@ -146,6 +146,11 @@ impl Memory {
                 unsafe { written(|at| driver.cuMemAllocFromPoolAsync(at, bytes, pool, stream.handle)) }?;
         }
         Ok(Buffer(Arc::new(allocation)))
+    }
+
+    /// A buffer with a size and no memory, for a rehearsal.
+    pub fn pretend(self: &Arc<Self>, bytes: usize) -> Buffer {
+        Buffer(Arc::new(Allocation { address: 0, bytes, counted: 0, memory: Arc::clone(self) }))
     }
 
     /// Gives the pool's unused memory back to the device.
@@ -182,6 +187,8 @@ fn trim_when_idle(memory: &Weak<Memory>, work_ended: &Receiver<()>) {
 struct Allocation {
     address: u64,
     bytes: usize,
+    /// The bytes that count towards the limit.
+    counted: usize,
     memory: Arc<Memory>,
 }
 
@@ -195,7 +202,7 @@ impl Drop for Allocation {
                 .bind()
                 .and_then(|driver| unsafe { driver.cuMemFreeAsync(self.address, freeing.handle) });
         }
-        self.memory.used.fetch_sub(self.bytes, Ordering::Relaxed);
+        self.memory.used.fetch_sub(self.counted, Ordering::Relaxed);
     }
 }
 

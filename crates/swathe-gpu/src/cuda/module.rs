@@ -14,7 +14,7 @@ use super::meter::Meter;
 use crate::error::{GpuError, GpuResult};
 
 /// A long session unloads its modules when it has this many. They are still on disk.
-const MAX_MODULES: usize = 1024;
+pub(super) const MAX_MODULES: usize = 1024;
 
 /// The kernels of one source.
 #[derive(Debug)]
@@ -44,7 +44,16 @@ impl Drop for Module {
     }
 }
 
-type Entry = Arc<Mutex<Option<Arc<Module>>>>;
+#[derive(Debug, Default)]
+enum Stage {
+    #[default]
+    Source,
+    Compiled(Vec<u8>),
+    Loaded(Arc<Module>),
+}
+
+/// Threads that ask for one source at the same time wait for one compilation.
+type Entry = Arc<Mutex<Stage>>;
 
 /// One device's modules, by their source.
 #[derive(Debug)]
@@ -60,23 +69,38 @@ impl Modules {
         Self { loaded: Mutex::default(), compiler, capability, context: Arc::clone(context) }
     }
 
-    /// Threads that ask for one source at the same time wait for one compilation.
-    pub fn get(&self, source: &str, meter: &Meter) -> GpuResult<Arc<Module>> {
-        let entry = {
-            let mut modules = self.loaded.lock();
-            if modules.len() >= MAX_MODULES {
-                modules.clear();
-            }
-            Arc::clone(modules.entry(source.to_string()).or_default())
-        };
-        let mut entry = entry.lock();
-        if let Some(module) = &*entry {
-            return Ok(Arc::clone(module));
+    fn entry(&self, source: &str) -> Entry {
+        let mut modules = self.loaded.lock();
+        if modules.len() >= MAX_MODULES {
+            modules.clear();
         }
-        let cubin = kernel_cache::cubin(&self.compiler, source, self.capability, meter).map_err(GpuError::Kernel)?;
+        modules.get(source).cloned().unwrap_or_else(|| Arc::clone(modules.entry(source.to_string()).or_default()))
+    }
+
+    fn cubin(&self, source: &str, meter: &Meter) -> GpuResult<Vec<u8>> {
+        kernel_cache::cubin(&self.compiler, source, self.capability, meter).map_err(GpuError::Kernel)
+    }
+
+    /// Compiles `source` ahead of its use, unless another thread is at it. An error is met again by [`Self::get`].
+    pub fn compile(&self, source: &str, meter: &Meter) {
+        if let Some(mut stage) = self.entry(source).try_lock().filter(|stage| matches!(**stage, Stage::Source)) {
+            *stage = self.cubin(source, meter).map_or(Stage::Source, Stage::Compiled);
+        }
+    }
+
+    pub fn get(&self, source: &str, meter: &Meter) -> GpuResult<Arc<Module>> {
+        let entry = self.entry(source);
+        let mut stage = entry.lock();
+        let cubin = match &mut *stage {
+            Stage::Loaded(module) => return Ok(Arc::clone(module)),
+            Stage::Compiled(cubin) => cubin.clone(),
+            Stage::Source => self.cubin(source, meter)?,
+        };
         let driver = self.context.bind()?;
         // SAFETY: the image is whole, as NVRTC made it.
         let handle = unsafe { written(|handle| driver.cuModuleLoadData(handle, cubin.as_ptr().cast())) }?;
-        Ok(Arc::clone(entry.insert(Arc::new(Module { handle, context: Arc::clone(&self.context) }))))
+        let module = Arc::new(Module { handle, context: Arc::clone(&self.context) });
+        *stage = Stage::Loaded(Arc::clone(&module));
+        Ok(module)
     }
 }

@@ -1,7 +1,8 @@
 //! Memory, copies and launches, in order on one stream.
 
-use std::cell::RefCell;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::c_void;
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use super::memory::{Buffer, Busy};
 use super::meter::Meter;
 use super::module::Module;
 use super::pinned::Slab;
-use crate::abi::MAX_INLINE_WORDS;
+use crate::abi::{MAX_INLINE_WORDS, VECTOR_BYTES};
 use crate::error::{GpuError, GpuResult};
 use crate::tuning::sizes;
 
@@ -33,6 +34,13 @@ impl Arguments {
     }
 }
 
+/// A module's kernels, and the threads in each of their blocks. In a rehearsal there is no module.
+#[derive(Clone)]
+pub(crate) struct Kernels {
+    module: Option<Arc<Module>>,
+    pub threads: usize,
+}
+
 /// What the queued work uses, and so must stay alive until the stream is synchronised.
 #[derive(Default)]
 struct InFlight {
@@ -43,6 +51,12 @@ struct InFlight {
     spare: usize,
 }
 
+impl InFlight {
+    fn is_empty(&self) -> bool {
+        self.buffers.is_empty() && self.launches.is_empty() && self.slabs.is_empty()
+    }
+}
+
 /// A queue of work on one device, for use by one thread.
 pub(crate) struct Stream {
     pub gpu: Arc<Gpu>,
@@ -51,6 +65,11 @@ pub(crate) struct Stream {
     pub cancelled: CancellationToken,
     stream: RawStream,
     in_flight: RefCell<InFlight>,
+    /// The word in which kernels report a fault, and whether one may have since it was last read.
+    fault: OnceCell<Buffer>,
+    may_have_faulted: Cell<bool>,
+    /// Set if this is a *rehearsal*, which does nothing but list the sources of the modules that it is asked for.
+    rehearsed: Option<RefCell<Vec<String>>>,
     _busy: Busy,
 }
 
@@ -68,8 +87,23 @@ impl Stream {
             cancelled: CancellationToken::new(),
             stream: RawStream::new(&gpu.context)?,
             in_flight: RefCell::default(),
+            fault: OnceCell::new(),
+            may_have_faulted: Cell::new(false),
+            rehearsed: None,
             _busy: gpu.memory.begin_work()?,
         })
+    }
+
+    /// The sources of the modules that `work` would need, as far as it gets with no memory and no results.
+    pub fn rehearse(gpu: &Arc<Gpu>, work: impl FnOnce(&Self) -> GpuResult) -> GpuResult<Vec<String>> {
+        let mut stream = Self::new(gpu, &Meter::default())?;
+        stream.rehearsed = Some(RefCell::default());
+        let _ = work(&stream);
+        Ok(stream.rehearsed.take().unwrap_or_default().into_inner())
+    }
+
+    pub fn is_rehearsal(&self) -> bool {
+        self.rehearsed.is_some()
     }
 
     fn driver(&self) -> DriverResult<&'static Driver> {
@@ -83,8 +117,17 @@ impl Stream {
         buffer.address() + from as u64
     }
 
+    /// Keeps `buffer` until the stream is next synchronised.
+    pub fn keep(&self, buffer: &Buffer) {
+        self.hold(buffer, 0, 0);
+    }
+
     /// Waits for all earlier work. Only then may another stream use what it wrote.
     pub fn synchronize(&self) -> GpuResult {
+        if self.is_rehearsal() || self.in_flight.borrow().is_empty() {
+            return Ok(());
+        }
+        self.meter.lock().waits += 1;
         let outcome = self.stream.synchronize();
         let InFlight { launches, slabs, .. } = self.in_flight.take();
         self.gpu.slabs.put_back(slabs);
@@ -97,6 +140,9 @@ impl Stream {
     /// Uninitialised memory. If there is no room, it first waits for earlier work to free its buffers, and then evicts
     /// cached columns.
     pub fn allocate(&self, bytes: usize) -> GpuResult<Buffer> {
+        if self.is_rehearsal() {
+            return Ok(self.gpu.memory.pretend(bytes));
+        }
         let attempt = || self.gpu.memory.allocate(bytes, &self.stream);
         let mut outcome = attempt();
         if matches!(outcome, Err(GpuError::OutOfMemory)) && bytes <= self.gpu.memory.limit() {
@@ -115,7 +161,7 @@ impl Stream {
     }
 
     pub fn fill(&self, buffer: &Buffer, from: usize, bytes: usize, byte: u8) -> GpuResult {
-        if bytes > 0 {
+        if bytes > 0 && !self.is_rehearsal() {
             // SAFETY: `hold` has checked the range, and keeps the buffer.
             unsafe { self.driver()?.cuMemsetD8Async(self.hold(buffer, from, bytes), byte, bytes, self.stream.handle) }?;
         }
@@ -129,7 +175,7 @@ impl Stream {
         // SAFETY: as in `fill`.
         Ok(unsafe {
             match bytes {
-                0 => Ok(()),
+                _ if bytes == 0 || self.is_rehearsal() => Ok(()),
                 _ if to.context() == from.context() => driver.cuMemcpyDtoDAsync_v2(target, source, bytes, stream),
                 _ => driver.cuMemcpyPeerAsync(target, to.context(), source, from.context(), bytes, stream),
             }
@@ -160,9 +206,13 @@ impl Stream {
     }
 
     /// Copies `bytes` to byte `at` of `buffer`. The host goes on while they cross the bus.
-    pub fn write(&self, buffer: &Buffer, mut at: usize, mut bytes: &[u8]) -> GpuResult {
+    pub fn write(&self, buffer: &Buffer, at: usize, bytes: &[u8]) -> GpuResult {
         self.meter.lock().bytes_in += bytes.len() as u64;
-        while !bytes.is_empty() {
+        self.send(buffer, at, bytes)
+    }
+
+    fn send(&self, buffer: &Buffer, mut at: usize, mut bytes: &[u8]) -> GpuResult {
+        while !bytes.is_empty() && !self.is_rehearsal() {
             let copied = self.pinned(bytes.len(), |staged| {
                 assert!(at + staged.len() <= buffer.bytes());
                 staged.copy_from_slice(&bytes[..staged.len()]);
@@ -177,31 +227,97 @@ impl Stream {
         Ok(())
     }
 
+    /// Uninitialised memory, with zeros after it up to a whole vector, so that kernels may read it in wide loads.
+    pub fn allocate_padded(&self, bytes: usize) -> GpuResult<Buffer> {
+        let buffer = self.allocate(bytes.next_multiple_of(VECTOR_BYTES))?;
+        self.fill(&buffer, bytes, buffer.bytes() - bytes, 0).map(|()| buffer)
+    }
+
+    /// The buffer is padded.
     pub fn upload(&self, bytes: &[u8]) -> GpuResult<Buffer> {
-        let buffer = self.allocate(bytes.len())?;
+        let buffer = self.allocate_padded(bytes.len())?;
         self.write(&buffer, 0, bytes).map(|()| buffer)
     }
 
-    /// The first `bytes` of `buffer`, after all earlier work. The result is aligned for any Arrow type.
-    pub fn download(&self, buffer: &Buffer, bytes: usize) -> GpuResult<HostBuffer> {
-        self.meter.lock().bytes_out += bytes as u64;
-        let mut host = MutableBuffer::with_capacity(bytes);
-        while host.len() < bytes {
-            let source = self.hold(buffer, host.len(), bytes - host.len());
-            self.pinned(bytes - host.len(), |staged| {
-                let to = staged.as_mut_ptr().cast();
-                // SAFETY: `hold` has checked the range, and the copy has ended before `staged` is read.
-                unsafe { self.driver()?.cuMemcpyDtoHAsync_v2(to, source, staged.len(), self.stream.handle) }?;
-                self.stream.synchronize()?;
-                host.extend_from_slice(staged);
-                Ok(())
-            })?;
-        }
-        self.synchronize().map(|()| host.into())
+    /// Addresses and sizes that are too many to travel with a launch.
+    pub fn upload_arguments(&self, words: &[u64]) -> GpuResult<Buffer> {
+        let buffer = self.allocate(size_of_val(words))?;
+        self.send(&buffer, 0, words.to_byte_slice()).map(|()| buffer)
     }
 
-    pub fn module(&self, source: &str) -> GpuResult<Arc<Module>> {
-        self.gpu.modules.get(source, &self.meter)
+    /// Where a kernel that is about to be launched reports a fault. The next download finds out.
+    pub fn fault_word(&self) -> GpuResult<Buffer> {
+        let word = self.fault.get().cloned().map_or_else(|| self.zeroed(8), Ok)?;
+        self.may_have_faulted.set(true);
+        Ok(self.fault.get_or_init(|| word).clone())
+    }
+
+    /// Waits for all earlier work, and fails if a kernel has reported a fault.
+    pub fn check(&self) -> GpuResult {
+        self.download(&[]).map(drop)
+    }
+
+    /// The same, and gives the first bytes of each buffer too, aligned for any Arrow type. It waits once for all that fit
+    /// in a slab.
+    pub fn download(&self, parts: &[(&Buffer, usize)]) -> GpuResult<Vec<HostBuffer>> {
+        if self.is_rehearsal() {
+            return Ok(Vec::new());
+        }
+        let fault = self.fault.get().filter(|_| self.may_have_faulted.get());
+        let parts: Vec<_> = parts.iter().copied().chain(fault.map(|word| (word, 8))).collect();
+        self.meter.lock().bytes_out += parts.iter().map(|(_, bytes)| *bytes as u64).sum::<u64>();
+        let mut slab = self.gpu.slabs.take(&self.gpu.context)?;
+        let outcome = self.download_through(&mut slab, &parts);
+        if outcome.is_ok() || self.synchronize().is_ok() {
+            self.gpu.slabs.put_back([slab]);
+        }
+        let mut downloaded = outcome?;
+        if fault.is_some() && downloaded.pop().is_some_and(|word| word.iter().any(|&byte| byte != 0)) {
+            return Err(GpuError::Arithmetic);
+        }
+        self.may_have_faulted.set(false);
+        Ok(downloaded.into_iter().map(HostBuffer::from).collect())
+    }
+
+    fn download_through(&self, slab: &mut Slab, parts: &[(&Buffer, usize)]) -> GpuResult<Vec<MutableBuffer>> {
+        let mut downloaded: Vec<_> = parts.iter().map(|(_, bytes)| MutableBuffer::with_capacity(*bytes)).collect();
+        let mut collect = |slab: &mut Slab, staged: &mut Vec<(usize, Range<usize>)>| {
+            self.synchronize()?;
+            for (part, place) in staged.drain(..) {
+                // SAFETY: the copies have ended.
+                downloaded[part].extend_from_slice(unsafe { slab.part(place.start, place.len()) });
+            }
+            GpuResult::Ok(())
+        };
+        let mut staged: Vec<(usize, Range<usize>)> = Vec::new();
+        for (part, &(buffer, bytes)) in parts.iter().enumerate() {
+            let mut done = 0;
+            while done < bytes {
+                let used = staged.last().map_or(0, |(_, place)| place.end.next_multiple_of(VECTOR_BYTES));
+                let length = (bytes - done).min(sizes().slab_bytes - used);
+                if length == 0 {
+                    collect(slab, &mut staged)?;
+                    continue;
+                }
+                // SAFETY: no other copy uses these bytes of the slab, and `hold` has checked the buffer's.
+                unsafe {
+                    let (to, from) = (slab.part(used, length).as_mut_ptr().cast(), self.hold(buffer, done, length));
+                    self.driver()?.cuMemcpyDtoHAsync_v2(to, from, length, self.stream.handle)
+                }?;
+                staged.push((part, used..used + length));
+                done += length;
+            }
+        }
+        collect(slab, &mut staged).map(|()| downloaded)
+    }
+
+    /// The kernels of `source`, which was written for blocks of `threads`.
+    pub fn kernels(&self, source: &str, threads: usize) -> GpuResult<Kernels> {
+        if let Some(sources) = &self.rehearsed {
+            sources.borrow_mut().push(source.into());
+            return Ok(Kernels { module: None, threads });
+        }
+        Ok(Kernels { module: Some(self.gpu.modules.get(source, &self.meter)?), threads })
     }
 
     /// How many blocks to launch for `items` things to do, if one block should take at least `per_block` of them.
@@ -210,19 +326,20 @@ impl Stream {
     }
 
     /// `arguments` must have the words that the module was compiled for, with buffers as large as the kernel expects.
-    pub fn launch(&self, module: &Arc<Module>, kernel: &str, blocks: usize, arguments: &Arguments) -> GpuResult {
+    pub fn launch(&self, kernels: &Kernels, kernel: &str, blocks: usize, arguments: &Arguments) -> GpuResult {
         if self.cancelled.is_cancelled() {
             return Err(GpuError::Cancelled);
         }
+        let Some(module) = &kernels.module else { return Ok(()) };
         let mut words = arguments.words.clone();
         let mut held = arguments.held.clone();
         if words.len() > MAX_INLINE_WORDS {
-            held.push(self.upload(words.to_byte_slice())?);
+            held.push(self.upload_arguments(&words)?);
             words = held.last().map(Buffer::address).into_iter().collect();
         }
         let (function, start) = (module.function(kernel)?, self.stream.record()?);
         self.in_flight.borrow_mut().buffers.extend(held);
-        let (blocks, threads, stream) = (blocks as u32, sizes().block_threads as u32, self.stream.handle);
+        let (blocks, threads, stream) = (blocks as u32, kernels.threads as u32, self.stream.handle);
         let mut parameter = words.as_mut_ptr().cast::<c_void>();
         // SAFETY: every kernel takes one `Args`, which the driver copies now. The rest is as this function demands.
         unsafe {

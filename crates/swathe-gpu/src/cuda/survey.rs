@@ -43,7 +43,7 @@ pub(crate) fn driver_installed() -> bool {
     Driver::load().is_ok()
 }
 
-fn driver_version() -> Result<(i32, i32), String> {
+pub(crate) fn driver_version() -> Result<(i32, i32), String> {
     Driver::load()?.version().map_err(unusable)
 }
 

@@ -14,19 +14,23 @@ use crate::cuda::Stream;
 use crate::error::{GpuError, GpuResult};
 use crate::support::{SHORT_TEXT_BYTES, ValueKind};
 
-pub(crate) fn download(stream: &Stream, mut table: Table, schema: &SchemaRef) -> GpuResult<RecordBatch> {
-    table.compact_text(stream)?;
-    let heap = match table.heaps.values().next() {
-        // Arrow's offsets would not reach its end. Fewer rows at a time will do.
-        Some(heap) if heap.bytes() > i32::MAX as usize => return Err(GpuError::OutOfMemory),
-        Some(heap) => Some((heap.address(), stream.download(heap, heap.bytes())?)),
-        None => None,
-    };
-    let mut arrays = Vec::new();
+pub(crate) fn download(stream: &Stream, table: &Table, schema: &SchemaRef) -> GpuResult<RecordBatch> {
+    let heap = table.export_text(stream)?;
+    // Arrow's offsets would not reach its end. Fewer rows at a time will do.
+    if heap.as_ref().is_some_and(|heap| heap.bytes() > i32::MAX as usize) {
+        return Err(GpuError::OutOfMemory);
+    }
+    let mut parts: Vec<_> = heap.iter().map(|heap| (heap, heap.bytes())).collect();
+    for column in table.columns.values() {
+        parts.push((&column.values, table.rows * column.width));
+        parts.extend(column.valid.iter().map(|valid| (valid, table.rows)));
+    }
+    let mut parts = stream.download(&parts)?.into_iter();
+    let (heap, mut arrays) = (heap.and_then(|_| parts.next()), Vec::new());
     for (column, field) in table.columns.values().zip(schema.fields()) {
-        let valid = column.valid.as_ref().map(|valid| stream.download(valid, table.rows)).transpose()?;
+        let Some(values) = parts.next() else { break };
+        let valid = column.valid.as_ref().and_then(|_| parts.next());
         let nulls = valid.map(|valid| NullBuffer::new(flags(&valid))).filter(|nulls| nulls.null_count() > 0);
-        let values = stream.download(&column.values, table.rows * column.width)?;
         arrays.push(array(values, nulls, table.rows, field.data_type(), heap.as_ref())?);
     }
     let options = RecordBatchOptions::new().with_row_count(Some(table.rows));
@@ -42,18 +46,17 @@ fn array(
     nulls: Option<NullBuffer>,
     rows: usize,
     data_type: &DataType,
-    heap: Option<&(u64, Buffer)>,
+    heap: Option<&Buffer>,
 ) -> GpuResult<ArrayRef> {
     Ok(match ValueKind::of(data_type) {
         Ok(ValueKind::Boolean) => Arc::new(BooleanArray::new(flags(&values), nulls)),
         Ok(ValueKind::Text) => {
-            let start = heap.map_or(0, |(address, _)| *address);
             let in_arrow = |&text: &u128| match text as u32 as usize {
                 ..=SHORT_TEXT_BYTES => text,
-                _ => u128::from(((text >> 64) as u64).wrapping_sub(start)) << 96 | u128::from(text as u64),
+                _ => text >> 64 << 96 | u128::from(text as u64),
             };
             let views = values.typed_data::<u128>().iter().map(in_arrow).collect();
-            let buffers: Vec<_> = heap.iter().map(|(_, bytes)| bytes.clone()).collect();
+            let buffers: Vec<_> = heap.into_iter().cloned().collect();
             cast(&StringViewArray::try_new(views, buffers, nulls)?, data_type)?
         }
         _ => make_array(ArrayData::builder(data_type.clone()).len(rows).add_buffer(values).nulls(nulls).build()?),

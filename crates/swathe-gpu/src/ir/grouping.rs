@@ -43,6 +43,10 @@ impl MergeRule {
             _ => 1,
         }
     }
+
+    pub fn keeps_text(self) -> bool {
+        matches!(self, Self::Extreme { text: true, .. })
+    }
 }
 
 /// One running aggregate. It takes each row in which no argument is NULL and the filter holds.
@@ -150,17 +154,6 @@ impl Grouping {
     /// At least one, since C++ has no empty array.
     pub fn state_words(&self) -> usize {
         self.states.last().map_or(1, |state| state.word + state.rule.words())
-    }
-
-    /// The words of a group at which text starts.
-    pub fn text_words(&self) -> Vec<usize> {
-        let keys =
-            (0..self.keys.len()).filter(|&key| self.keys[key].1 == ValueKind::Text).map(|key| self.key_word(key));
-        keys.chain(self.text_states().map(|state| self.key_words() + state.word + 2)).collect()
-    }
-
-    pub fn text_states(&self) -> impl Iterator<Item = &State> {
-        self.states.iter().filter(|state| matches!(state.rule, MergeRule::Extreme { text: true, .. }))
     }
 }
 

@@ -25,6 +25,22 @@ pub(crate) enum Node {
     Union(Vec<Node>),
 }
 
+impl Node {
+    /// Whether a filter or a limit at or below it may drop rows.
+    pub fn is_reduced(&self) -> bool {
+        match self {
+            Self::Input(_) => false,
+            Self::Filter(..) => true,
+            Self::Project(input, _) | Self::Aggregate(input, _) => input.is_reduced(),
+            Self::Join { build, probe, join } => {
+                build.is_reduced() || probe.is_reduced() || join.only_marks() || join.only_tests()
+            }
+            Self::Sort(input, sort) => input.is_reduced() || sort.end < usize::MAX,
+            Self::Union(branches) => branches.iter().any(Self::is_reduced),
+        }
+    }
+}
+
 /// With no keys, every row of the build side is a candidate for every row that probes.
 #[derive(Debug)]
 pub(crate) struct Join {
@@ -46,6 +62,16 @@ impl Join {
     /// Whether those build rows are the join's whole output.
     pub fn only_marks(&self) -> bool {
         matches!(self.kind, JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark)
+    }
+
+    /// Whether all that comes out is rows that probe, each at most once.
+    pub fn only_tests(&self) -> bool {
+        matches!(self.kind, JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark)
+    }
+
+    /// Whether a row that probes comes out with NULLs if it has no match.
+    pub fn pads(&self) -> bool {
+        matches!(self.kind, JoinType::Right | JoinType::Full)
     }
 }
 

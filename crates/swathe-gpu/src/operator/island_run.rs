@@ -112,6 +112,7 @@ impl IslandRun {
         let failed = end.await.unwrap_or(Some((GpuError::Cancelled, None)));
         timer.done();
         if failed.is_none() {
+            island.estimated_work.into_iter().for_each(|work| devices.calibrator.correct(work, &meter.lock()));
             ran.store(true, Ordering::Relaxed);
             self.send(buffer.release()).await?;
         }

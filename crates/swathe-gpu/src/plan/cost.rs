@@ -1,12 +1,13 @@
 //! Whether an island would be quicker than the CPU. Both read the same scans, so decoding is left out.
 //!
-//! The GPU's figures are estimates from published bandwidths, and none has been measured. So the GPU is chosen
-//! only if it is estimated to be twice as fast.
+//! The device's figures are measured, but the CPU's and the numbers of rows are estimates. So the GPU is chosen only if it
+//! is estimated to be twice as fast.
 
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use swathe_core::cache::CachedExec;
 use swathe_core::{Plan, operators};
 
+use super::device_costs::DeviceCosts;
 use super::island::{CpuPlan, Island};
 use crate::ir::{Expr, Node};
 use crate::support::ValueKind;
@@ -24,15 +25,11 @@ const TOP_K: f64 = 4.0;
 
 // Nanoseconds for each byte.
 const PACKING_ON_ONE_CORE: f64 = 0.2;
-const BUS: f64 = 0.025;
 const UNPACKING: f64 = 0.3;
 
-/// A GPU does the work of this many cores.
-const GPU_IN_CORES: f64 = 300.0;
-// Nanoseconds.
-const START_DRIVER: f64 = 5e8;
-const COMPILE: f64 = 3e8;
-const LAUNCH_AND_WAIT: f64 = 2e5;
+/// A pipeline takes about this many launches and waits, and this many nanoseconds to write its code.
+const ROUND_TRIPS: f64 = 3.0;
+const GENERATE: f64 = 1e5;
 
 /// The share of its rows that a filter is assumed to keep.
 const SELECTIVITY: f64 = 0.3;
@@ -41,6 +38,7 @@ const SELECTIVITY: f64 = 0.3;
 pub(crate) struct CostModel {
     pub threads: usize,
     pub driver_started: bool,
+    pub device: DeviceCosts,
 }
 
 #[derive(Default)]
@@ -52,25 +50,33 @@ struct Work {
 }
 
 impl CostModel {
-    /// Why the island should be left to the CPU, if it should.
-    pub(super) fn reason_to_decline(&self, island: &Island, inputs: &[Plan]) -> Option<String> {
+    /// The nanoseconds that the island would take one core, or else why it should be left to the CPU.
+    pub(super) fn accept(&self, island: &Island, inputs: &[Plan]) -> Result<f64, String> {
         let mut work = Work { pipelines: 1.0, ..Work::default() };
         let Some(rows) = work.add(&island.node, inputs) else {
-            return Some("the size of its input is not known".into());
+            return Err("the size of its input is not known".into());
         };
         let row_bytes = match &island.cpu_plan {
             CpuPlan::Operator(top, _) => row_bytes(top),
             CpuPlan::Input(_) => 0.0,
         };
-        let threads = self.threads as f64;
-        let transfer = work.bytes_in * BUS.max(PACKING_ON_ONE_CORE / threads) + rows * row_bytes * UNPACKING;
+        let (threads, device) = (self.threads as f64, self.device);
+        let transfer =
+            work.bytes_in * device.byte_on_bus.max(PACKING_ON_ONE_CORE / threads) + rows * row_bytes * UNPACKING;
         // Whoever caches a table means to query it again, with the kernels that this run compiles.
-        let setup = work.pipelines * (LAUNCH_AND_WAIT + if work.cached { 0.0 } else { COMPILE })
-            + if self.driver_started { 0.0 } else { START_DRIVER };
-        let (cpu, gpu) = (work.on_one_core / threads, setup + transfer + work.on_one_core / GPU_IN_CORES);
-        let why = if transfer > setup { "the transfer would outweigh the work" } else { "too little work for a GPU" };
-        (gpu * MARGIN > cpu)
-            .then(|| format!("{why}; an estimated {:.1} ms here and {:.1} ms there", cpu / 1e6, gpu / 1e6))
+        let setup = work.pipelines * (GENERATE + ROUND_TRIPS * device.launch_and_wait)
+            + if work.cached { 0.0 } else { (work.pipelines / threads).ceil() * device.compile }
+            + if self.driver_started { 0.0 } else { device.start_driver };
+        let (cpu, gpu) = (work.on_one_core / threads, setup + transfer + work.on_one_core / device.cores);
+        let why = match transfer > setup {
+            _ if device.cores < MARGIN * threads => "this GPU was measured to be too slow",
+            true => "the transfer would outweigh the work",
+            false => "too little work for a GPU",
+        };
+        match gpu * MARGIN > cpu {
+            true => Err(format!("{why}; an estimated {:.1} ms here and {:.1} ms there", cpu / 1e6, gpu / 1e6)),
+            false => Ok(work.on_one_core),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Which operators form an island: a supported operator, and all below it down to the first that are not.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -60,6 +61,8 @@ pub(crate) struct Island {
     /// The input whose rows are processed independently, so that the CPU can take over at any of them. If there is
     /// none, the result is buffered until it is complete.
     pub streamed: Option<usize>,
+    /// The nanoseconds that it would take one core, if the cost model chose it.
+    pub estimated_work: Option<f64>,
     /// For each input, whether an island below has scattered its rows.
     pub(super) scattered: Vec<bool>,
 }
@@ -91,12 +94,34 @@ impl Island {
             inputs.iter().enumerate().all(|(position, input)| position == *streamed || is_repeatable(input))
         };
         let streamed = streamed_input(&subtree.node).filter(repeatable);
-        Ok(Some((Self { node: subtree.node, cpu_plan: subtree.cpu_plan, streamed, scattered: Vec::new() }, inputs)))
+        Ok(Some((
+            Self {
+                node: subtree.node,
+                cpu_plan: subtree.cpu_plan,
+                streamed,
+                estimated_work: None,
+                scattered: Vec::new(),
+            },
+            inputs,
+        )))
     }
 
     pub fn on_cpu(&self, inputs: &[Plan]) -> Result<Plan> {
         let inputs: Vec<_> = inputs.iter().cloned().zip(self.scattered.iter().copied()).collect();
         self.cpu_plan.over(&inputs).map(|(plan, _)| plan)
+    }
+
+    /// A hash of its operators and their columns. Islands that differ only in literals have the same.
+    pub fn shape(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        for (depth, cpu_plan) in self.cpu_plan.computing() {
+            if let CpuPlan::Operator(plan, _) = cpu_plan {
+                let inputs = plan.children().into_iter().map(|child| (child.name(), child.schema()));
+                (depth, plan.name()).hash(&mut hasher);
+                inputs.for_each(|(name, schema)| (name, schema.fields()).hash(&mut hasher));
+            }
+        }
+        hasher.finish()
     }
 
     pub fn operators(&self) -> usize {

@@ -11,7 +11,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use swathe_core::Plan;
 
-use crate::codegen::{self, ExtraColumns, GroupInput, Origin, Step, Target};
+use crate::codegen::{ExtraColumns, GroupInput, GroupLayout, Origin, Step, Storage, Target, generate_trial};
 use crate::ir::{Expr, Grouping, Join, Node, Sort, column, kind_of};
 use crate::support::{MAX_KEYS, Unsupported, ValueKind};
 
@@ -54,12 +54,15 @@ pub(super) fn operator(plan: &Plan) -> Result<LoweredOperator, Unsupported> {
     }
     let kinds = ValueKind::of_each(&plan.schema())?;
     if let Some(filter) = plan.downcast_ref::<FilterExec>() {
-        codegen::generate(Origin::Input(&input), &[Step::Filter(filter.predicate())], Target::Nothing)?;
+        generate_trial(Origin::Input(&input), &[Step::Filter(filter.predicate())], Target::Nothing)?;
         Ok(LoweredOperator::Filter(filter.predicate().clone(), columns(filter.projection().as_deref())))
     } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
         let exprs: Vec<_> = projection.expr().iter().map(|one| one.expr.clone()).collect();
-        let trial =
-            codegen::generate(Origin::Input(&input), &[Step::Project(&exprs)], Target::Rows(ExtraColumns::None))?;
+        let trial = generate_trial(
+            Origin::Input(&input),
+            &[Step::Project(&exprs)],
+            Target::Rows(ExtraColumns::None, Storage::Plain),
+        )?;
         match trial.outputs.iter().map(|output| output.kind).eq(kinds) {
             true => Ok(LoweredOperator::Project(exprs)),
             false => Err("a result would have another type on the GPU".into()),
@@ -74,9 +77,10 @@ pub(super) fn operator(plan: &Plan) -> Result<LoweredOperator, Unsupported> {
 pub(super) fn aggregation(first: &AggregateExec, last: &AggregateExec) -> Result<LoweredOperator, Unsupported> {
     let (grouping, input) = (Grouping::new(first, last)?, first.input().schema());
     for each in grouping.distinct.iter().chain([&grouping]) {
-        codegen::generate(Origin::Input(&input), &[], Target::Groups(each, GroupInput::Rows))?;
+        generate_trial(Origin::Input(&input), &[], Target::Groups(each, GroupInput::Rows, 0))?;
     }
-    codegen::generate(Origin::Groups(&grouping), &[], Target::Rows(ExtraColumns::None))?;
+    let layout = GroupLayout::stored(&grouping, grouping.keys.iter().map(|_| None));
+    generate_trial(Origin::Groups(&grouping, &layout), &[], Target::Rows(ExtraColumns::None, Storage::Plain))?;
     Ok(LoweredOperator::Aggregate(grouping))
 }
 
@@ -86,7 +90,7 @@ pub(super) fn sort(order: &LexOrdering, input: &Schema) -> Result<Sort, Unsuppor
     }
     let key_kinds = order.iter().map(|key| kind_of(&key.expr, input)).collect::<Result<_, _>>()?;
     let sort = Sort { keys: order.to_vec(), key_kinds, columns: ValueKind::of_each(input)?, skip: 0, end: usize::MAX };
-    codegen::generate(Origin::Input(input), &[], Target::Rows(ExtraColumns::SortKeys(&sort)))?;
+    generate_trial(Origin::Input(input), &[], Target::Rows(ExtraColumns::SortKeys(&sort), Storage::Plain))?;
     Ok(sort)
 }
 
@@ -109,6 +113,6 @@ fn join(plan: &Plan) -> Result<LoweredOperator, Unsupported> {
         (join.kind, join.filter) = (*loops.join_type(), loops.filter().cloned());
         kept = columns(loops.projection().as_deref());
     }
-    codegen::generate(Origin::Input(&probe), &[Step::Probe(&join)], Target::Nothing)?;
+    generate_trial(Origin::Input(&probe), &[Step::Probe(&join)], Target::Nothing)?;
     Ok(LoweredOperator::Join(join, kept))
 }

@@ -8,10 +8,12 @@
 
 mod cost;
 mod cpu_operators;
+mod device_costs;
 mod island;
 mod lower;
 mod rewrite;
 
 pub(crate) use cost::CostModel;
+pub(crate) use device_costs::DeviceCosts;
 pub(crate) use island::{CpuPlan, Island};
 pub(crate) use rewrite::{CpuReason, Rewritten, rewrite};

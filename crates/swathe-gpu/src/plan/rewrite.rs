@@ -68,10 +68,9 @@ impl Rewriter<'_> {
             Err(reason) => cpu_reason = Some(CpuReason::Fallback(reason)),
             Ok(None) => cpu_reason = None,
             Ok(Some((mut island, inputs))) => {
-                cpu_reason = self
-                    .cost_model
-                    .and_then(|cost_model| cost_model.reason_to_decline(&island, &inputs))
-                    .map(CpuReason::ByChoice);
+                let estimate = self.cost_model.map(|cost_model| cost_model.accept(&island, &inputs)).transpose();
+                island.estimated_work = estimate.clone().ok().flatten();
+                cpu_reason = estimate.err().map(CpuReason::ByChoice);
                 if cpu_reason.is_none() {
                     let below = Above { needs_order: true, may_repeat: true, declined: None };
                     let (inputs, scattered) =

@@ -1,115 +1,213 @@
-//! The sink of `kernels/aggregate.cu`: a table of groups that grows as it fills.
+//! The sink of an aggregation.
+//!
+//! A source that is on the device, and whose keys have few enough values, fills a dense array of its own. Any other
+//! fills a hash table that grows. If an aggregation gets several sources, their arrays are poured into that table.
 
 use std::ops::Range;
 
-use super::pipeline::{BoundKernel, PipelineKernels, Sink, SinkProgress, SourceRows};
-use crate::abi::ARG_SINK;
-use crate::codegen::{self, GroupInput, Origin, Target};
-use crate::cuda::{Buffer, Column, Stream};
-use crate::data::{FixedKernels, MAX_ROWS, Status, Table};
+use super::bound_kernel::{BoundKernel, Launch};
+use super::sink::{Offer, Sink, SinkProgress};
+use crate::abi::{ARG_COUNTS, ARG_SINK};
+use crate::codegen::{GroupInput, GroupKeys, GroupLayout, Origin, Target};
+use crate::cuda::{Buffer, Column, Encoding, Stream};
+use crate::data::{Counts, FixedKernels, MAX_ROWS, Residency, Source, Table};
 use crate::error::{GpuError, GpuResult};
-use crate::ir::Grouping;
+use crate::ir::{Grouping, ValueRange};
 use crate::tuning::sizes;
 
 const FIRST_CAPACITY: usize = 1024;
-/// Groups from an earlier launch are quicker to look up, so a large input starts with a launch over this many rows.
-const SAMPLE_ROWS: usize = 1 << 14;
+/// A hash table that is larger than it has to be takes at most one part in this many of the free memory.
+const SPARE_SHARE: usize = 8;
+/// A dense array is cleared and scanned, so it takes at most this much for each row of the source, and some more.
+const DENSE_BYTES_FOR_A_ROW: usize = 48;
+const DENSE_BYTES_ANYWAY: usize = 1 << 20;
+/// The block cache is laid out for this many groups while their number is unknown.
+const EXPECTED_GROUPS: usize = 32;
 
-struct Groups<'a> {
-    grouping: &'a Grouping,
-    /// Its one column is the groups, with room for `capacity`.
-    table: Table,
+/// Groups, as the one column of a table.
+pub(super) struct GroupTable {
+    pub table: Table,
+    pub layout: GroupLayout,
+}
+
+impl GroupTable {
+    fn set_buffer(&mut self, grouping: &Grouping, groups: Buffer) -> Option<Column> {
+        let encoding = Encoding::Plain { text_words: self.layout.text_words(grouping) };
+        self.table.columns.insert(0, Column::new(groups, self.group_bytes(grouping), encoding))
+    }
+
+    fn group_bytes(&self, grouping: &Grouping) -> usize {
+        8 * (self.layout.key_words(grouping) + self.layout.state_words)
+    }
+
+    fn prepare(&self, stream: &Stream, call: &BoundKernel, rows: &Range<usize>) -> GpuResult<Launch> {
+        let mut launch = call.prepare(stream, rows, sizes().rows_per_thread * call.program.threads)?;
+        launch.arguments.words[ARG_SINK + 1] =
+            if self.table.rows > 0 { self.table.rows } else { EXPECTED_GROUPS } as u64;
+        Ok(launch)
+    }
+
+    fn launch(&self, stream: &Stream, call: &BoundKernel, launch: &Launch) -> GpuResult {
+        let mut launch = launch.clone();
+        launch.arguments.set(ARG_SINK, &self.table.columns[&0].values);
+        call.launch(stream, "aggregate", &launch)
+    }
+}
+
+struct HashTable {
+    groups: GroupTable,
     capacity: usize,
     slots: Option<Buffer>,
 }
 
-impl<'a> Groups<'a> {
-    fn new(grouping: &'a Grouping) -> Self {
-        Self { grouping, table: Table::default(), capacity: 0, slots: None }
+impl HashTable {
+    /// With no keys there is one group, even with no rows.
+    fn new(stream: &Stream, grouping: &Grouping, layout: GroupLayout, expected: usize) -> GpuResult<Self> {
+        let mut new = Self { groups: GroupTable { table: Table::default(), layout }, capacity: 0, slots: None };
+        if grouping.keys.is_empty() {
+            new.groups.set_buffer(grouping, stream.zeroed(new.groups.group_bytes(grouping))?);
+            new.groups.table.rows = 1;
+        } else {
+            new.grow(stream, grouping, FIRST_CAPACITY, expected)?;
+        }
+        Ok(new)
     }
 
-    fn grow(&mut self, stream: &Stream) -> GpuResult {
-        let (width, keyed) =
-            (8 * (self.grouping.key_words() + self.grouping.state_words()), !self.grouping.keys.is_empty());
+    /// To `least` groups, or as far towards `wanted` as is affordable.
+    fn grow(&mut self, stream: &Stream, grouping: &Grouping, least: usize, wanted: usize) -> GpuResult {
+        let bytes = self.groups.group_bytes(grouping);
         self.slots = None;
-        let fits_easily = |capacity: &usize| capacity * (width + 8) <= stream.gpu.free_memory() / 8;
-        self.capacity = match self.capacity {
-            0 if keyed => FIRST_CAPACITY,
-            0 => 1,
-            full => [16 * full, 4 * full].into_iter().find(fits_easily).unwrap_or(2 * full),
-        };
+        let affordable = stream.gpu.free_memory() / SPARE_SHARE / (bytes + 8);
+        self.capacity = least.max(1 << (2 * wanted).min(affordable).clamp(1, MAX_ROWS - 1).ilog2());
         if self.capacity >= MAX_ROWS {
             return Err(GpuError::OutOfMemory);
         }
-        let groups = stream.zeroed(self.capacity * width)?;
-        let column = Column::plain(groups.clone(), width, None, self.grouping.text_words());
-        if let Some(old) = self.table.columns.insert(0, column) {
-            stream.copy(&groups, 0, &old.values, self.table.rows * width)?;
+        let (groups, known) = (stream.allocate(self.capacity * bytes)?, self.groups.table.rows);
+        if let Some(old) = self.groups.set_buffer(grouping, groups.clone()) {
+            stream.copy(&groups, 0, &old.values, known * bytes)?;
         }
-        match keyed {
-            true => self.slots = Some(FixedKernels::new(stream)?.enter_groups(&self.table, self.capacity)?),
-            // There is one group even with no rows.
-            false => self.table.rows = 1,
+        let slots = self.slots.insert(stream.zeroed(8 * self.capacity)?);
+        if known > 0 {
+            FixedKernels::new(stream)?.enter_groups(&self.groups.table, slots, self.capacity)?;
         }
         Ok(())
     }
 
-    fn add(&mut self, stream: &Stream, call: &BoundKernel, mut rows: Range<usize>) -> GpuResult {
-        if self.capacity == 0 {
-            self.grow(stream)?;
+    fn add(&mut self, stream: &Stream, grouping: &Grouping, call: &BoundKernel, rows: &Range<usize>) -> GpuResult {
+        let (known, mut launch) = (self.groups.table.rows, self.groups.prepare(stream, call, rows)?);
+        match grouping.keys.is_empty() {
+            true => self.groups.launch(stream, call, &launch)?,
+            false => self.fill(stream, grouping, call, &mut launch)?,
         }
-        let known = self.table.rows;
-        if known == 0 && rows.len() > 16 * SAMPLE_ROWS {
-            self.launch(stream, call, rows.start..rows.start + SAMPLE_ROWS)?;
-            rows.start += SAMPLE_ROWS;
-        }
-        self.launch(stream, call, rows)?;
-
         // Text must outlive the chunk that it came from. The `min` or `max` of any group may now point into the
         // chunk, so then its heaps are kept. Otherwise only the keys of new groups do, and those are copied.
-        if !call.has_temporary_heap || self.grouping.text_states().next().is_some() {
-            self.table.keep_heaps(&call.heaps);
-        } else if self.table.has_text() && self.table.rows > known {
-            let heap = self.table.gather_text(stream, known..self.table.rows)?;
-            self.table.keep_heaps(&heap);
-            // The stream does not hold the chunk's heaps for that kernel.
-            stream.synchronize()?;
+        let table = &mut self.groups.table;
+        if !call.has_temporary_heap() || grouping.states.iter().any(|state| state.rule.keeps_text()) {
+            table.keep_heaps(&call.heaps);
+        } else if table.has_text() && table.rows > known {
+            let heap = table.gather_text(stream, known..table.rows)?;
+            // That kernel is still reading them.
+            call.heaps.iter().for_each(|heap| stream.keep(heap));
+            table.keep_heaps(&heap);
         }
         Ok(())
     }
 
-    fn launch(&mut self, stream: &Stream, call: &BoundKernel, rows: Range<usize>) -> GpuResult {
-        let blocks = stream.blocks(rows.len(), sizes().rows_per_thread * sizes().block_threads);
-        let progress = stream.zeroed(8 * blocks * sizes().block_threads)?;
+    fn fill(&mut self, stream: &Stream, grouping: &Grouping, call: &BoundKernel, launch: &mut Launch) -> GpuResult {
+        launch.arguments.set(ARG_SINK + 5, &stream.zeroed(8 * launch.blocks * call.program.threads)?);
         loop {
-            let status = Status::new(stream)?;
-            let mut arguments = call.arguments(&rows, &status);
-            arguments.set(ARG_SINK, &self.table.columns[&0].values);
-            arguments.words[ARG_SINK + 1] = self.capacity as u64;
-            self.slots.iter().for_each(|slots| arguments.set(ARG_SINK + 2, slots));
-            arguments.words[ARG_SINK + 3] = self.table.rows as u64;
-            arguments.set(ARG_SINK + 4, &progress);
-            stream.launch(&call.module, "aggregate", blocks, &arguments)?;
-            drop(arguments);
+            let (counts, known) = (Counts::new(stream)?, self.groups.table.rows);
+            let mut this = launch.clone();
+            this.arguments.set(ARG_COUNTS, &counts.0);
+            this.arguments.words[ARG_SINK + 2] = self.capacity as u64;
+            self.slots.iter().for_each(|slots| this.arguments.set(ARG_SINK + 3, slots));
+            this.arguments.words[ARG_SINK + 4] = known as u64;
+            self.groups.launch(stream, call, &this)?;
+            drop(this);
 
-            let wanted = self.table.rows + status.count(stream)?;
-            self.table.rows = wanted.min(self.capacity);
+            let wanted = known + counts.read(stream, call.offer.source.rows.len().min(self.capacity - known))?.rows;
+            self.groups.table.rows = wanted.min(self.capacity);
             if wanted <= self.capacity {
                 return Ok(());
             }
-            self.grow(stream)?;
+            self.grow(stream, grouping, 2 * self.capacity, 8 * self.capacity)?;
         }
     }
+}
 
-    /// Adds `table`, which holds groups of `from`.
-    fn add_groups(&mut self, stream: &Stream, from: &Grouping, table: Table, input: GroupInput) -> GpuResult {
-        if table.rows == 0 {
+struct Groups<'a> {
+    grouping: &'a Grouping,
+    dense: Option<GroupTable>,
+    hashed: Option<HashTable>,
+}
+
+impl<'a> Groups<'a> {
+    fn new(grouping: &'a Grouping) -> Self {
+        Self { grouping, dense: None, hashed: None }
+    }
+
+    fn target(&self, input: GroupInput, Offer { source, free_memory, .. }: Offer) -> Target<'a> {
+        let bytes = (DENSE_BYTES_FOR_A_ROW * source.rows.len() + DENSE_BYTES_ANYWAY).min(free_memory / 4);
+        Target::Groups(self.grouping, input, if source.residency == Residency::Chunk { 0 } else { bytes })
+    }
+
+    fn add(&mut self, stream: &Stream, call: &BoundKernel, rows: &Range<usize>) -> GpuResult {
+        let Some(layout) = call.program.groups.clone() else { return Ok(()) };
+        if let Some(count) = layout.dense_groups() {
+            self.pour_dense(stream)?;
+            let mut dense = GroupTable { table: Table { rows: count, ..Table::default() }, layout };
+            dense.set_buffer(self.grouping, stream.zeroed(count * dense.group_bytes(self.grouping))?);
+            dense.table.keep_heaps(&call.heaps);
+            dense.launch(stream, call, &dense.prepare(stream, call, rows)?)?;
+            self.dense = Some(dense);
             return Ok(());
         }
-        let program = codegen::generate(Origin::Groups(from), &[], Target::Groups(self.grouping, input));
-        let (programs, source) = ([program.map_err(GpuError::Unsupported)?], SourceRows::whole(table, None));
-        let calls = PipelineKernels::new(stream, &programs, Vec::new())?.calls(stream, &source)?;
-        self.add(stream, &calls[0], source.rows)
+        // Running out of room costs another pass over the source, which for a chunk is little.
+        let expected = if call.offer.source.residency == Residency::Chunk { 0 } else { rows.len() / 4 };
+        let hashed = match &mut self.hashed {
+            Some(hashed) => hashed,
+            none => none.insert(HashTable::new(stream, self.grouping, layout.clone(), expected)?),
+        };
+        if let (GroupKeys::Stored(known), GroupKeys::Stored(added)) = (&mut hashed.groups.layout.keys, layout.keys) {
+            known.iter_mut().zip(added).for_each(|(known, added)| *known = ValueRange::union(*known, added));
+        }
+        hashed.add(stream, self.grouping, call, rows)
+    }
+
+    /// Adds `groups`, which are of `from`. They are the values of a DISTINCT argument, or else groups of its own.
+    fn add_groups(
+        &mut self,
+        stream: &Stream,
+        from: &Grouping,
+        groups: GroupTable,
+        distinct: Option<usize>,
+    ) -> GpuResult {
+        let source = Source::stored(groups.table, None);
+        if source.rows.is_empty() {
+            return Ok(());
+        }
+        let offer = Offer { source: &source, is_all: false, free_memory: stream.gpu.free_memory() };
+        let target = distinct.map_or(Target::SameGroups, |position| self.target(GroupInput::Distinct(position), offer));
+        let call = BoundKernel::new(stream, (Origin::Groups(from, &groups.layout), offer), &[], &[], target)?;
+        self.add(stream, &call, &source.rows)
+    }
+
+    fn pour_dense(&mut self, stream: &Stream) -> GpuResult {
+        self.dense.take().map_or(Ok(()), |dense| self.add_groups(stream, self.grouping, dense, None))
+    }
+
+    fn finish(mut self, stream: &Stream) -> GpuResult<GroupTable> {
+        if self.hashed.is_some() {
+            self.pour_dense(stream)?;
+        }
+        if let Some(groups) = self.dense.or(self.hashed.map(|hashed| hashed.groups)) {
+            return Ok(groups);
+        }
+        let layout = GroupLayout::stored(self.grouping, self.grouping.keys.iter().map(|_| None));
+        match self.grouping.keys.is_empty() {
+            true => HashTable::new(stream, self.grouping, layout, 0).map(|empty| empty.groups),
+            false => Ok(GroupTable { table: Table::default(), layout }),
+        }
     }
 }
 
@@ -121,25 +219,22 @@ impl<'a> AggregateSink<'a> {
         Self([grouping].into_iter().chain(&grouping.distinct).map(Groups::new).collect())
     }
 
-    pub fn finish(mut self, stream: &Stream) -> GpuResult<Table> {
+    pub fn finish(mut self, stream: &Stream) -> GpuResult<GroupTable> {
         let mut main = self.0.remove(0);
         for (position, values) in self.0.into_iter().enumerate() {
-            main.add_groups(stream, values.grouping, values.table, GroupInput::Distinct(position))?;
+            main.add_groups(stream, values.grouping, values.finish(stream)?, Some(position))?;
         }
-        if main.capacity == 0 && main.grouping.keys.is_empty() {
-            main.grow(stream)?;
-        }
-        Ok(main.table)
+        main.finish(stream)
     }
 }
 
 impl Sink for AggregateSink<'_> {
-    fn targets(&self) -> Vec<Target<'_>> {
-        self.0.iter().map(|groups| Target::Groups(groups.grouping, GroupInput::Rows)).collect()
+    fn targets(&self, offer: Offer) -> Vec<Target<'_>> {
+        self.0.iter().map(|groups| groups.target(GroupInput::Rows, offer)).collect()
     }
 
     fn take(&mut self, stream: &Stream, calls: &[BoundKernel], rows: Range<usize>) -> GpuResult<SinkProgress> {
-        self.0.iter_mut().zip(calls).try_for_each(|(groups, call)| groups.add(stream, call, rows.clone()))?;
+        self.0.iter_mut().zip(calls).try_for_each(|(groups, call)| groups.add(stream, call, &rows))?;
         Ok(SinkProgress::All)
     }
 
@@ -147,14 +242,20 @@ impl Sink for AggregateSink<'_> {
         Self::new(self.0[0].grouping)
     }
 
-    fn compact_text(&mut self, stream: &Stream) -> GpuResult {
-        self.0.iter_mut().try_for_each(|groups| groups.table.compact_text(stream))
+    /// A dense array's keys may be codes in this device's dictionaries.
+    fn close_fork(&mut self, stream: &Stream) -> GpuResult {
+        for groups in &mut self.0 {
+            groups.pour_dense(stream)?;
+            groups.hashed.iter_mut().try_for_each(|hashed| hashed.groups.table.compact_text(stream))?;
+        }
+        Ok(())
     }
 
     fn merge_fork(&mut self, stream: &Stream, fork: Self) -> GpuResult {
-        let mut pairs = self.0.iter_mut().zip(fork.0);
-        pairs.try_for_each(|(own, other)| {
-            own.add_groups(stream, other.grouping, other.table.copy_to(stream)?, GroupInput::Groups)
-        })
+        for (own, other) in self.0.iter_mut().zip(fork.0) {
+            let Some(HashTable { groups: GroupTable { table, layout }, .. }) = other.hashed else { continue };
+            own.add_groups(stream, own.grouping, GroupTable { table: table.copy_to(stream)?, layout }, None)?;
+        }
+        Ok(())
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! Each partition has a task that gathers a chunk, packs it and copies it on a stream of its own. So decoding, copies
 //! and kernels overlap. A chunk keeps its batches until it is done, so that it can be split or left to the CPU.
+//!
+//! A cached table has no such tasks. Each device is given its pieces at once, and reads as many in one launch as fit.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,19 +16,50 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use swathe_core::Plan;
+use swathe_core::cache::{CachedExec, PieceReader};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::pipeline::{PipelineKernels, Sink, SourceRows};
+use super::cached_columns::{cached_source, is_on_device};
+use super::pipeline::Pipeline;
 use super::reader::{Chunk, Chunks, MIN_CHUNK_ROWS, Reader};
+use super::sink::Sink;
+use crate::codegen::Origin;
 use crate::cuda::Stream;
+use crate::data::Source;
 use crate::error::{GpuError, GpuResult};
+
+/// A piece of a cached table, less the rows at its start that have reached the sink.
+pub(super) struct WaitingPiece {
+    pub reader: PieceReader,
+    partition: usize,
+    taken: usize,
+}
+
+/// The pieces of `input` for each of the reader's devices, if it is cached. Those that are there already come first, so
+/// that a table which does not fit evicts only what has been read.
+pub(super) fn deal_pieces(input: &Plan, context: &Arc<TaskContext>, reader: &Reader) -> Result<Vec<Vec<WaitingPiece>>> {
+    let mut shares: Vec<Vec<_>> = reader.gpus.iter().map(|_| Vec::new()).collect();
+    let Some(cached) = input.downcast_ref::<CachedExec>() else { return Ok(shares) };
+    for partition in 0..input.output_partitioning().partition_count() {
+        let pieces: Vec<_> = reader.runtime.block_on(cached.pieces(partition, Arc::clone(context))?.try_collect())?;
+        for piece in pieces {
+            let device = piece.piece.serial as usize % shares.len();
+            shares[device].push(WaitingPiece { reader: piece, partition, taken: 0 });
+        }
+    }
+    for (share, gpu) in shares.iter_mut().zip(&reader.gpus) {
+        share.sort_by_cached_key(|piece| !is_on_device(gpu, &piece.reader, &reader.columns));
+    }
+    Ok(shares)
+}
 
 /// One device's end of a feed.
 pub(super) struct FeedQueue {
     reader: Arc<Reader>,
     receiver: mpsc::Receiver<Chunk>,
     waiting: VecDeque<Chunk>,
+    pieces: VecDeque<WaitingPiece>,
     /// Set by a partition that fails, and by the statement's end.
     pub stopped: CancellationToken,
 }
@@ -34,39 +67,95 @@ pub(super) struct FeedQueue {
 impl FeedQueue {
     /// Waits for a chunk.
     pub fn has_more(&mut self) -> GpuResult<bool> {
-        if self.waiting.is_empty() {
+        if self.waiting.is_empty() && self.pieces.is_empty() {
             let next = futures::executor::block_on(self.stopped.run_until_cancelled(self.receiver.recv()));
             self.waiting.extend(next.flatten());
         }
-        if self.stopped.is_cancelled() { Err(GpuError::Cancelled) } else { Ok(!self.waiting.is_empty()) }
+        if self.stopped.is_cancelled() {
+            Err(GpuError::Cancelled)
+        } else {
+            Ok(!self.waiting.is_empty() || !self.pieces.is_empty())
+        }
     }
 
-    pub fn drain(&mut self, stream: &Stream, kernels: &mut PipelineKernels, sink: &mut impl Sink) -> GpuResult {
+    pub fn drain(&mut self, stream: &Stream, through: (Origin, &Pipeline), sink: &mut impl Sink) -> GpuResult {
+        let mut is_first = true;
         while self.has_more()? {
-            let chunk = &mut self.waiting[0];
-            let rows = chunk.rows();
-            let source = chunk.source.take().map_or_else(|| self.reader.upload(stream, chunk), Ok);
-            let is_too_large = |source: &SourceRows| source.table.bytes() > stream.gpu.memory_limit() / 2;
-            let source = match source {
-                Ok(_) | Err(GpuError::OutOfMemory)
-                    if rows >= 2 * MIN_CHUNK_ROWS && source.as_ref().ok().is_none_or(is_too_large) =>
-                {
-                    let size = self.reader.chunk_rows.min(rows / 2);
-                    let (first, rest) = (chunk.slice(0, size), chunk.slice(size, rows));
-                    *chunk = rest;
-                    self.waiting.push_front(first);
-                    continue;
-                }
-                source => source?,
-            };
-            let mut left = source.rows.clone();
-            kernels
-                .push_rows(stream, &source, &mut left, sink)
-                .inspect_err(|_| *chunk = chunk.slice(left.start, rows))?;
-            stream.meter.lock().bytes_scanned += source.table.bytes() as u64;
-            self.waiting.pop_front();
+            match self.waiting.is_empty() {
+                true => self.push_pieces(stream, through, sink, is_first)?,
+                false => self.push_chunk(stream, through, sink)?,
+            }
+            is_first = false;
         }
         Ok(())
+    }
+
+    /// If the first piece does not fit on the device, it becomes a chunk instead.
+    fn push_pieces(
+        &mut self,
+        stream: &Stream,
+        (origin, pipeline): (Origin, &Pipeline),
+        sink: &mut impl Sink,
+        is_first: bool,
+    ) -> GpuResult {
+        let Reader { runtime, columns, .. } = &*self.reader;
+        let pieces: Vec<_> = self.pieces.iter().map(|piece| &piece.reader).collect();
+        let mut source = cached_source(stream, runtime, &pieces, columns)?;
+        if source.pieces.is_empty() {
+            let batches = runtime.block_on(pieces[0].read_for_host()).map_err(GpuError::Input)?;
+            let chunk = self.pieces.pop_front().map(|piece| Chunk::new(piece.partition, batches));
+            self.waiting.extend(chunk.filter(|chunk| chunk.rows() > 0));
+            return Ok(());
+        }
+        source.is_whole = is_first && source.pieces.len() == pieces.len();
+        let mut left = source.rows.clone();
+        let outcome = pipeline.push_rows(stream, (origin, &source), &mut left, sink);
+        let mut taken = left.start;
+        for table in &source.pieces {
+            if taken < table.rows {
+                self.pieces[0].taken = taken;
+                break;
+            }
+            self.pieces.pop_front().inspect(|piece| piece.reader.count_rows(table.rows));
+            taken -= table.rows;
+        }
+        outcome?;
+        stream.meter.lock().bytes_scanned += source.bytes() as u64;
+        // Until then, the columns cannot be evicted for the pieces that follow.
+        if self.pieces.is_empty() { Ok(()) } else { stream.check() }
+    }
+
+    /// If the chunk does not fit on the device, it is split instead.
+    fn push_chunk(
+        &mut self,
+        stream: &Stream,
+        (origin, pipeline): (Origin, &Pipeline),
+        sink: &mut impl Sink,
+    ) -> GpuResult {
+        let chunk = &mut self.waiting[0];
+        let rows = chunk.rows();
+        let source = chunk.source.take().map_or_else(|| self.reader.upload(stream, chunk), Ok);
+        let is_too_large = |source: &Source| source.bytes() > stream.gpu.memory_limit() / 2;
+        let source = match source {
+            Ok(_) | Err(GpuError::OutOfMemory)
+                if rows >= 2 * MIN_CHUNK_ROWS && source.as_ref().ok().is_none_or(is_too_large) =>
+            {
+                let size = self.reader.chunk_rows.min(rows / 2);
+                let (first, rest) = (chunk.slice(0, size), chunk.slice(size, rows));
+                *chunk = rest;
+                self.waiting.push_front(first);
+                return Ok(());
+            }
+            source => source?,
+        };
+        let mut left = source.rows.clone();
+        pipeline
+            .push_rows(stream, (origin, &source), &mut left, sink)
+            .inspect_err(|_| *chunk = chunk.slice(left.start, rows))?;
+        stream.meter.lock().bytes_scanned += source.bytes() as u64;
+        self.waiting.pop_front();
+        // This frees the chunk's memory.
+        stream.check()
     }
 
     pub fn close(&mut self) {
@@ -78,6 +167,7 @@ pub(crate) struct Feed {
     pub(super) queues: Vec<FeedQueue>,
     /// Each task returns the chunks that it has not sent.
     partitions: Vec<SpawnedTask<Result<Chunks>>>,
+    partition_count: usize,
     stopped: CancellationToken,
 }
 
@@ -88,10 +178,11 @@ impl Feed {
         reader: Reader,
         cancelled: &CancellationToken,
     ) -> Result<Self> {
+        let shares = deal_pieces(input, context, &reader)?;
         let (reader, stopped) = (Arc::new(reader), cancelled.child_token());
         let (senders, receivers): (Vec<_>, Vec<_>) = reader.gpus.iter().map(|_| mpsc::channel(1)).unzip();
         let start = |partition| {
-            let chunks = reader.chunks(input, partition, context)?;
+            let chunks = reader.gather(input.execute(partition, Arc::clone(context))?, partition, context);
             let (reader, senders, stop) = (Arc::clone(&reader), senders.clone(), stopped.clone());
             Ok(SpawnedTask::spawn(async move {
                 // An error or a panic must not look like the end of the input, so this is dropped before the senders.
@@ -101,14 +192,22 @@ impl Feed {
                 Ok(rest)
             }))
         };
-        let partitions = (0..input.output_partitioning().partition_count()).map(start).collect::<Result<_>>()?;
-        let queue = |receiver| FeedQueue {
+        let partition_count = input.output_partitioning().partition_count();
+        let read_by_tasks = if input.is::<CachedExec>() { 0 } else { partition_count };
+        let partitions = (0..read_by_tasks).map(start).collect::<Result<_>>()?;
+        let queue = |(receiver, pieces): (_, Vec<_>)| FeedQueue {
+            pieces: pieces.into(),
             reader: Arc::clone(&reader),
             receiver,
             waiting: VecDeque::new(),
             stopped: stopped.clone(),
         };
-        Ok(Self { queues: receivers.into_iter().map(queue).collect(), partitions, stopped })
+        Ok(Self {
+            queues: receivers.into_iter().zip(shares).map(queue).collect(),
+            partitions,
+            partition_count,
+            stopped,
+        })
     }
 
     /// The error of the partition that stopped the feed, if one did.
@@ -125,20 +224,25 @@ impl Feed {
 
     /// The rows of each partition that have not reached a sink, in their order.
     pub async fn rest(self) -> Result<Vec<BoxStream<'static, Result<RecordBatch>>>> {
-        let mut returned = vec![Vec::new(); self.partitions.len()];
+        let mut rest: Vec<_> = (0..self.partition_count).map(|_| Vec::new()).collect();
         for mut queue in self.queues {
             queue.close();
             while let Some(chunk) = queue.receiver.recv().await {
                 queue.waiting.push_back(chunk);
             }
-            queue.waiting.into_iter().for_each(|chunk| returned[chunk.partition].extend(chunk.batches));
+            queue.waiting.into_iter().for_each(|chunk| rest[chunk.partition].push(stream::iter([Ok(chunk)]).boxed()));
+            for WaitingPiece { reader, partition, taken } in queue.pieces {
+                let read =
+                    async move { Ok(Chunk::new(partition, reader.read_for_host().await?).slice(taken, usize::MAX)) };
+                rest[partition].push(stream::once(read).boxed());
+            }
         }
-        let mut rest = Vec::new();
-        for (returned, partition) in returned.into_iter().zip(self.partitions) {
-            let later = joined(partition.await)?.map_ok(|chunk| stream::iter(chunk.batches).map(Ok)).try_flatten();
-            rest.push(stream::iter(returned).map(Ok).chain(later).boxed());
+        for (rest, partition) in rest.iter_mut().zip(self.partitions) {
+            rest.push(joined(partition.await)?);
         }
-        Ok(rest)
+        let batches =
+            |parts: Vec<Chunks>| stream::iter(parts).flatten().map_ok(|chunk| stream::iter(chunk.batches).map(Ok));
+        Ok(rest.into_iter().map(|parts| batches(parts).try_flatten().boxed()).collect())
     }
 }
 

@@ -1,6 +1,5 @@
 //! Gathers an input's batches into chunks that are worth a launch, and copies them to a device.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -12,15 +11,11 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use swathe_core::Plan;
-use swathe_core::cache::{CachedExec, Piece};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-use super::pipeline::{Residency, SourceRows};
-use crate::codegen::Program;
 use crate::cuda::{Gpu, Meter, Stream};
-use crate::data::{Packing, Table, cached_column, upload};
+use crate::data::{Residency, Source, Table, upload};
 use crate::error::GpuResult;
 use crate::support::ValueKind;
 use crate::tuning::sizes;
@@ -34,19 +29,17 @@ const CHUNKS_IN_MEMORY: usize = 16;
 pub(super) struct Chunk {
     pub partition: usize,
     pub batches: Vec<RecordBatch>,
-    /// Set if the chunk is a whole piece of a cached table: the piece, and which of its columns the batches have.
-    piece: Option<(Arc<Piece>, Vec<usize>)>,
-    pub source: Option<SourceRows>,
+    pub source: Option<Source>,
     _memory: Option<MemoryReservation>,
 }
 
 impl Chunk {
-    pub fn rows(&self) -> usize {
-        self.batches.iter().map(RecordBatch::num_rows).sum()
+    pub fn new(partition: usize, batches: Vec<RecordBatch>) -> Self {
+        Self { partition, batches, ..Self::default() }
     }
 
-    fn serial(&self) -> Option<u64> {
-        self.piece.as_ref()?.0.serial
+    pub fn rows(&self) -> usize {
+        self.batches.iter().map(RecordBatch::num_rows).sum()
     }
 
     pub fn slice(&self, from: usize, to: usize) -> Self {
@@ -57,7 +50,7 @@ impl Chunk {
             batches.extend((first < last).then(|| batch.slice(first - start, last - first)));
             start = end;
         }
-        Self { partition: self.partition, batches, ..Self::default() }
+        Self::new(self.partition, batches)
     }
 }
 
@@ -65,7 +58,9 @@ pub(super) type Chunks = BoxStream<'static, Result<Chunk>>;
 
 /// How the chunks of one input get to the devices.
 pub(super) struct Reader {
-    columns: BTreeSet<usize>,
+    /// Those that the pipeline reads.
+    pub columns: Vec<usize>,
+    pub runtime: Handle,
     pub chunk_rows: usize,
     pub gpus: Vec<Arc<Gpu>>,
     meter: Meter,
@@ -75,9 +70,7 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn new(programs: &[Program], schema: &Schema, gpus: &[Arc<Gpu>], meter: &Meter) -> Self {
-        let reads = programs.iter().flat_map(|program| &program.reads).filter(|read| read.packed);
-        let columns: BTreeSet<_> = reads.map(|read| read.column).collect();
+    pub fn new(columns: Vec<usize>, schema: &Schema, gpus: &[Arc<Gpu>], meter: &Meter) -> Self {
         let bytes = |&column: &usize| ValueKind::of(schema.field(column).data_type()).map_or(0, ValueKind::bytes);
         let room = gpus.iter().map(|gpu| gpu.memory_limit() / CHUNKS_IN_MEMORY).min().unwrap_or(0);
         let chunk_rows =
@@ -85,6 +78,7 @@ impl Reader {
         let chunk_slots = Semaphore::new(Handle::current().metrics().num_workers() + 1);
         Self {
             chunk_slots,
+            runtime: Handle::current(),
             columns,
             chunk_rows,
             gpus: gpus.to_vec(),
@@ -93,19 +87,7 @@ impl Reader {
         }
     }
 
-    pub fn chunks(&self, input: &Plan, partition: usize, context: &Arc<TaskContext>) -> Result<Chunks> {
-        let Some(cached) = input.downcast_ref::<CachedExec>() else {
-            return Ok(self.gather(input.execute(partition, Arc::clone(context))?, partition, context));
-        };
-        let columns = cached.projection().to_vec();
-        let chunk = move |piece: Arc<Piece>| {
-            let batches = piece.batches.iter().map(|batch| batch.project(&columns)).collect::<Result<_, _>>()?;
-            Ok(Chunk { partition, batches, piece: Some((piece, columns.clone())), ..Chunk::default() })
-        };
-        Ok(cached.pieces(partition, Arc::clone(context))?.map(move |piece| chunk(piece?)).boxed())
-    }
-
-    fn gather(&self, batches: SendableRecordBatchStream, partition: usize, context: &TaskContext) -> Chunks {
+    pub fn gather(&self, batches: SendableRecordBatchStream, partition: usize, context: &TaskContext) -> Chunks {
         let most = self.chunk_rows;
         let memory = MemoryConsumer::new("GpuExec").with_can_spill(true).register(context.memory_pool());
         let slices = batches
@@ -129,35 +111,19 @@ impl Reader {
         next.boxed()
     }
 
-    pub fn upload(&self, stream: &Stream, chunk: &Chunk) -> GpuResult<SourceRows> {
+    pub fn upload(&self, stream: &Stream, chunk: &Chunk) -> GpuResult<Source> {
         let mut table = Table { rows: chunk.rows(), ..Table::default() };
         for &position in &self.columns {
             let arrays: Vec<_> = chunk.batches.iter().map(|batch| batch.column(position)).collect();
-            let (column, heap) = match &chunk.piece {
-                Some((piece, columns)) => cached_column(stream, piece, columns[position])?,
-                None => upload(stream, &arrays, Packing::ForOneRead)?,
-            };
-            table.columns.insert(position, column);
-            table.keep_heaps(&heap);
+            table.columns.insert(position, upload(stream, &arrays)?);
         }
-        let cached = chunk.serial().is_some();
-        Ok(SourceRows {
-            residency: if cached { Residency::Cached } else { Residency::Chunk },
-            ..SourceRows::whole(table, None)
-        })
+        Ok(Source::new(vec![table], Residency::Chunk))
     }
 
     /// Picks the chunk's device, and copies it there now if memory is plentiful. Whatever fails here is met again by
     /// the thread that runs the kernels.
     pub async fn assign_device(self: Arc<Self>, mut chunk: Chunk) -> Result<(usize, Chunk)> {
-        let turn =
-            chunk.serial().map_or_else(|| self.assigned.fetch_add(1, Ordering::Relaxed), |serial| serial as usize);
-        let device = turn % self.gpus.len();
-        if let (Some(serial), Some((_, columns))) = (chunk.serial(), &chunk.piece)
-            && self.columns.iter().all(|&column| self.gpus[device].column_cache.contains((serial, columns[column])))
-        {
-            return Ok((device, chunk));
-        }
+        let device = self.assigned.fetch_add(1, Ordering::Relaxed) % self.gpus.len();
         let ahead = SpawnedTask::spawn_blocking(move || {
             let gpu = &self.gpus[device];
             if gpu.free_memory() > gpu.memory_limit() / 4 * 3

@@ -1,4 +1,4 @@
-//! The sinks of `kernels/emit.cu` and `kernels/visit.cu`.
+//! The sinks that take rows: a join's build side, a sort, the host, and a join's marks.
 
 use std::ops::Range;
 
@@ -6,104 +6,95 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use tokio::sync::mpsc;
 
-use super::pipeline::{BoundKernel, Pipeline, Sink, SinkProgress, SourceRows};
-use super::reader::MIN_CHUNK_ROWS;
-use crate::abi::{ARG_SINK, KEY_DECIMAL, KEY_DESCENDING, KEY_NULLS_FIRST, KEY_TEXT};
-use crate::codegen::{ExtraColumns, Origin, Target};
-use crate::cuda::{Column, Stream};
-use crate::data::{FixedKernels, MAX_ROWS, Status, Table, download};
+use super::bound_kernel::BoundKernel;
+use super::emit::{Receiver, emit, row_bytes};
+use super::pipeline::Pipeline;
+use super::sink::{Offer, Sink, SinkProgress};
+use crate::abi::{KEY_DECIMAL, KEY_DESCENDING, KEY_NULLS_FIRST, KEY_TEXT};
+use crate::codegen::{ExtraColumns, Origin, Storage, Target};
+use crate::cuda::Stream;
+use crate::data::{BuildSide, Counted, Counts, IndexRequest, JoinIndex, MAX_ROWS, Source, Table, download, sort};
 use crate::error::{GpuError, GpuResult};
-use crate::ir::Sort;
+use crate::ir::{Join, Sort};
 use crate::support::ValueKind;
 use crate::tuning::sizes;
 
 /// The rows that go to the host at a time, unless one row of the source gives more.
 const PIECE_ROWS: usize = 1 << 20;
-
-/// Runs the pipeline over `rows`, and passes its output to `then` unless that is empty. If the output would have more
-/// than `most` rows, or does not fit in memory, it asks for smaller parts.
-fn emit(
-    stream: &Stream,
-    call: &BoundKernel,
-    rows: &Range<usize>,
-    most: usize,
-    then: impl FnOnce(Table) -> GpuResult,
-) -> GpuResult<SinkProgress> {
-    let mut total = rows.len();
-    let attempt = || {
-        let (status, selective) = (Status::new(stream)?, call.program.selective);
-        let mut arguments = call.arguments(rows, &status);
-        let blocks = stream.blocks(rows.len(), if selective { sizes().tile_rows } else { sizes().block_threads });
-        if selective {
-            let count = rows.len().div_ceil(sizes().tile_rows);
-            let tiles = stream.zeroed(8 * (count + 1))?;
-            arguments.set(ARG_SINK, &stream.allocate(4 * rows.len())?);
-            arguments.set(ARG_SINK + 1, &tiles);
-            stream.launch(&call.module, "count", blocks, &arguments)?;
-            FixedKernels::new(stream)?.scan_tiles(&status, &tiles, count)?;
-            total = status.count(stream)?;
-        }
-        match total {
-            0 => return Ok(SinkProgress::All),
-            _ if total > most && rows.len() > 1 => return Ok(SinkProgress::RetryInParts(total / most + 1)),
-            MAX_ROWS.. => return Err(GpuError::OutOfMemory),
-            _ => {}
-        }
-
-        let mut table = Table { rows: total, ..Table::default() };
-        for (position, output) in call.program.outputs.iter().enumerate() {
-            let values = stream.allocate(total * output.kind.bytes())?;
-            let valid = output.nullable.then(|| stream.allocate(total)).transpose()?;
-            arguments.set(output.at, &values);
-            valid.iter().for_each(|valid| arguments.set(output.at + 1, valid));
-            let text_words = if output.kind == ValueKind::Text { vec![0] } else { Vec::new() };
-            table.columns.insert(position, Column::plain(values, output.kind.bytes(), valid, text_words));
-        }
-        table.keep_heaps(&call.heaps);
-        stream.launch(&call.module, "emit", blocks, &arguments)?;
-        if !selective {
-            status.count(stream)?;
-        }
-        drop(arguments);
-        then(table).map(|()| SinkProgress::All)
-    };
-    match attempt() {
-        Err(GpuError::OutOfMemory) if rows.len() > 1 && total.max(rows.len()) >= MIN_CHUNK_ROWS => {
-            Ok(SinkProgress::RetryInParts(2))
-        }
-        outcome => outcome,
-    }
-}
+/// A top-k stores at most one part in this many of the free memory, before it drops the rows that it cannot need.
+const TOP_K_SHARE: usize = 4;
 
 /// Materialises rows on the device, for a join's build side or a sort.
 pub(super) struct TableSink<'a> {
     extra: ExtraColumns<'a>,
     parts: Vec<Table>,
+    /// The rows of sources that it has taken.
+    offered: usize,
+    /// A build side's index if that was made beside its one part, and whether its key words repeat.
+    index: Option<(JoinIndex, bool)>,
+}
+
+/// Receives the rows of one launch.
+struct Part<'a, 'b> {
+    sink: &'b mut TableSink<'a>,
+    call: &'b BoundKernel<'b>,
+    rows: &'b Range<usize>,
+    index: Option<JoinIndex>,
+}
+
+fn index_request<'a>(join: &'a Join, table: &'a Table, offered: usize) -> IndexRequest<'a> {
+    let keys = table.columns.values().skip(join.build.len()).collect();
+    IndexRequest { join, keys, rows: table.rows, counting: None, offered }
+}
+
+impl Receiver for Part<'_, '_> {
+    fn while_counting(&mut self, stream: &Stream, table: &Table, counts: &Counts) -> GpuResult {
+        let is_all = self.call.offer.is_all && *self.rows == self.call.offer.source.rows;
+        if let ExtraColumns::JoinKeys(join) = self.sink.extra
+            && is_all
+            && !join.keys.is_empty()
+        {
+            let request = IndexRequest { counting: Some(counts), ..index_request(join, table, self.rows.len()) };
+            self.index = request.start(stream, counts)?;
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, stream: &Stream, mut table: Table, counted: Counted) -> GpuResult {
+        if self.call.has_temporary_heap() {
+            table.compact_text(stream)?;
+        }
+        self.sink.parts.push(table);
+        self.sink.index = self.index.take().map(|index| (index, counted.repeats));
+        Ok(())
+    }
 }
 
 impl<'a> TableSink<'a> {
     pub fn new(extra: ExtraColumns<'a>) -> Self {
-        Self { extra, parts: Vec::new() }
+        Self { extra, parts: Vec::new(), offered: 0, index: None }
     }
 
-    pub fn table(&mut self, stream: &Stream) -> GpuResult<Table> {
-        Table::concat(stream, std::mem::take(&mut self.parts))
+    pub fn build_side(mut self, stream: &Stream, join: &Join, is_reduced: bool) -> GpuResult<BuildSide> {
+        let mut table = Table::concat(stream, self.parts)?;
+        let index = index_request(join, &table, self.offered).finish(stream, self.index.take())?;
+        table.columns.split_off(&join.build.len());
+        Ok(BuildSide { table, index, is_reduced })
     }
 
     /// The rows so far in their order, up to the last that the sort wants.
-    pub fn sorted(&mut self, stream: &Stream, sort: &Sort) -> GpuResult<SourceRows> {
-        let table = self.table(stream)?;
-        let flags = sort.keys.iter().zip(&sort.key_kinds).map(|(key, kind)| {
+    pub fn sorted(&mut self, stream: &Stream, by: &Sort) -> GpuResult<Source> {
+        let table = Table::concat(stream, std::mem::take(&mut self.parts))?;
+        let flags = by.keys.iter().zip(&by.key_kinds).map(|(key, kind)| {
             let flag = |set: bool, flag: usize| if set { flag } else { 0 };
             flag(key.options.descending, KEY_DESCENDING)
                 | flag(key.options.nulls_first, KEY_NULLS_FIRST)
-                | flag(*kind == ValueKind::Text, KEY_TEXT)
+                | flag(kind.is_text(), KEY_TEXT)
                 | flag(matches!(kind, ValueKind::Decimal { .. }), KEY_DECIMAL)
         });
-        let rows = 0..table.rows.min(sort.end);
-        let order =
-            (rows.end > 0).then(|| FixedKernels::new(stream)?.sort(&table, &flags.collect::<Vec<_>>(), rows.end));
-        Ok(SourceRows { rows, ..SourceRows::whole(table, order.transpose()?) })
+        let rows = 0..table.rows.min(by.end);
+        let order = (rows.end > 0).then(|| sort(stream, &table, &flags.collect::<Vec<_>>(), rows.end)).transpose()?;
+        Ok(Source { rows, ..Source::stored(table, order) })
     }
 
     /// Drops the rows that can no longer be among the first k.
@@ -111,42 +102,43 @@ impl<'a> TableSink<'a> {
         let keys = sort.key_kinds.iter().map(|&kind| if kind.bytes() > 8 { kind } else { ValueKind::WORD });
         let kinds: Vec<_> = sort.columns.iter().copied().chain(keys).collect();
         let mut best = TableSink::new(ExtraColumns::None);
-        Pipeline::default().push_rows(stream, Origin::Sorted(&kinds), &self.sorted(stream, sort)?, &mut best)?;
-        best.compact_text(stream)?;
+        Pipeline::default().push_all(stream, Origin::Sorted(&kinds), &self.sorted(stream, sort)?, &mut best)?;
+        best.close_fork(stream)?;
         self.parts = best.parts;
         Ok(())
     }
 }
 
 impl Sink for TableSink<'_> {
-    fn targets(&self) -> Vec<Target<'_>> {
-        vec![Target::Rows(self.extra)]
+    fn targets(&self, offer: Offer) -> Vec<Target<'_>> {
+        let packs = offer.is_all && matches!(self.extra, ExtraColumns::JoinKeys(_));
+        vec![Target::Rows(self.extra, if packs { Storage::Packed } else { Storage::Plain })]
     }
 
     fn take(&mut self, stream: &Stream, calls: &[BoundKernel], rows: Range<usize>) -> GpuResult<SinkProgress> {
-        if let ExtraColumns::SortKeys(sort) = self.extra
-            && self.parts.iter().map(|part| part.rows).sum::<usize>() / 2 > sort.end.max(sizes().sort_tile)
-        {
-            self.prune_top_k(stream, sort)?;
-        }
-        emit(stream, &calls[0], &rows, MAX_ROWS, |mut part| {
-            if calls[0].has_temporary_heap {
-                part.compact_text(stream)?;
+        let (call, mut most) = (&calls[0], MAX_ROWS);
+        if let ExtraColumns::SortKeys(sort) = self.extra {
+            let kept = sort.end.max(sizes().sort_tile);
+            if self.parts.iter().map(|part| part.rows).sum::<usize>() / 2 > kept {
+                self.prune_top_k(stream, sort)?;
             }
-            self.parts.push(part);
-            Ok(())
-        })
+            most = most.min(kept.saturating_mul(4).max(stream.gpu.free_memory() / TOP_K_SHARE / row_bytes(call)));
+        }
+        let progress = emit(stream, call, (&rows, most), &mut Part { sink: self, call, rows: &rows, index: None })?;
+        self.offered += if let SinkProgress::All = progress { rows.len() } else { 0 };
+        Ok(progress)
     }
 
     fn fork(&self) -> Self {
         Self::new(self.extra)
     }
 
-    fn compact_text(&mut self, stream: &Stream) -> GpuResult {
+    fn close_fork(&mut self, stream: &Stream) -> GpuResult {
         self.parts.iter_mut().try_for_each(|part| part.compact_text(stream))
     }
 
     fn merge_fork(&mut self, stream: &Stream, fork: Self) -> GpuResult {
+        self.offered += fork.offered;
         fork.parts.iter().try_for_each(|part| part.copy_to(stream).map(|copy| self.parts.push(copy)))
     }
 }
@@ -159,14 +151,18 @@ pub(super) struct HostSink {
 }
 
 impl Sink for HostSink {
-    fn targets(&self) -> Vec<Target<'_>> {
-        vec![Target::Rows(ExtraColumns::None)]
+    fn targets(&self, _: Offer) -> Vec<Target<'_>> {
+        vec![Target::Rows(ExtraColumns::None, Storage::InOrder)]
     }
 
     fn take(&mut self, stream: &Stream, calls: &[BoundKernel], rows: Range<usize>) -> GpuResult<SinkProgress> {
-        emit(stream, &calls[0], &rows, PIECE_ROWS, |piece| {
-            self.batches.blocking_send(download(stream, piece, &self.schema)?).map_err(|_| GpuError::Cancelled)
-        })
+        let mut send = |piece: Table| match stream.is_rehearsal() {
+            true => piece.export_text(stream).map(drop),
+            false => {
+                self.batches.blocking_send(download(stream, &piece, &self.schema)?).map_err(|_| GpuError::Cancelled)
+            }
+        };
+        emit(stream, &calls[0], (&rows, PIECE_ROWS), &mut send)
     }
 
     fn fork(&self) -> Self {
@@ -178,14 +174,12 @@ impl Sink for HostSink {
 pub(super) struct MarkSink;
 
 impl Sink for MarkSink {
-    fn targets(&self) -> Vec<Target<'_>> {
+    fn targets(&self, _: Offer) -> Vec<Target<'_>> {
         vec![Target::Nothing]
     }
 
     fn take(&mut self, stream: &Stream, calls: &[BoundKernel], rows: Range<usize>) -> GpuResult<SinkProgress> {
-        let (status, blocks) = (Status::new(stream)?, stream.blocks(rows.len(), sizes().block_threads));
-        stream.launch(&calls[0].module, "visit", blocks, &calls[0].arguments(&rows, &status))?;
-        status.count(stream).map(|_| SinkProgress::All)
+        calls[0].launch(stream, "visit", &calls[0].prepare(stream, &rows, 1)?).map(|()| SinkProgress::All)
     }
 
     fn fork(&self) -> Self {

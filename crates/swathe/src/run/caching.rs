@@ -17,7 +17,7 @@ use super::cached_tables::{CacheEntry, TableFiles, file_tables};
 use super::metrics::Tracker;
 use super::{Runner, counted};
 
-/// The range of file bytes in one piece. A piece is one kernel launch, and the unit in which a table is divided among
+/// The range of file bytes in one piece. A piece is the unit in which a table is read, and divided among
 /// threads, devices and workers.
 const PIECE_BYTES: std::ops::RangeInclusive<u64> = 256 << 10..=128 << 20;
 
