@@ -13,7 +13,7 @@ from pathlib import Path
 from random import Random
 
 from compare import rows
-from engines import MODES, DuckDB, Server
+from engines import MODES, SIMULATED, DuckDB, Server
 from queries import Queries
 from report import Report
 from scopes import stored_table
@@ -25,11 +25,11 @@ QUERIES_PER_DATA_SET = 500
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tests/fuzz", description=__doc__)
-    modes = ",".join(mode for mode in MODES if mode != "simulator")
+    modes = ",".join(mode for mode in MODES if mode not in SIMULATED)
     parser.add_argument("--swathe", type=Path, required=True, help="the binary to test")
     parser.add_argument("--seed", type=int, default=Random().randrange(10**9), help="default: a fresh one")
     parser.add_argument("--queries", type=int, default=1000, help="default: 1000")
-    parser.add_argument("--modes", default=modes, help=f"default: {modes}. There is also simulator")
+    parser.add_argument("--modes", default=modes, help=f"default: {modes}. There are also {' and '.join(SIMULATED)}")
     parser.add_argument("--every-mode", action="store_true", help="run each query in all the modes, not just one")
     parser.add_argument("--max-reports", type=int, default=10, help="findings to print of each outcome; default: 10")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the tables of printed findings here")

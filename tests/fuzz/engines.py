@@ -22,7 +22,9 @@ MODES = {
     "memory": "--device cpu --partitions 2 --memory-limit 4MB",
     "rules": "--device cpu --partitions 3",
     "simulator": "--device gpu --partitions 2",
+    "simulator-cached": "--device gpu --partitions 2",
 }
+SIMULATED = ("simulator", "simulator-cached")
 # It only keeps a failure from being a hang.
 TIMEOUT_SECONDS = 120
 INTERNAL = re.compile(r"^TIMEOUT|\((Internal|Unknown|DeadlineExceeded); |(?i:internal error|panic)")
@@ -69,7 +71,7 @@ class Server:
 
     def start(self) -> None:
         command = [str(self.swathe), "serve", "--port", "0", "--data", str(self.data), "--threads", "2"]
-        command = [str(SIMULATOR)] * (self.mode == "simulator") + command + MODES[self.mode].split()
+        command = [str(SIMULATOR)] * (self.mode in SIMULATED) + command + MODES[self.mode].split()
         log = self.scratch / f"{self.mode}.log"
         with log.open("w") as output:
             environment = os.environ | {"TMPDIR": str(self.scratch)}
@@ -78,7 +80,7 @@ class Server:
             )
         try:
             self.connect(log)
-            if self.mode == "cached":
+            if self.mode.endswith("cached"):
                 for table in self.data.iterdir():
                     self.execute(f"CACHE TABLE {table.name}")
             if self.mode == "rules":

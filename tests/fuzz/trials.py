@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from compare import Row, difference, rows
-from engines import DuckDB, Failure, Server
+from engines import SIMULATED, DuckDB, Failure, Server
 from shrink import shrink
 from tree import Node, Role
 
@@ -69,5 +69,5 @@ class Trial:
             verdicts[query] = trial.confirm(trial.judge(expected), expected, duckdb)
             return verdicts[query].kind() == verdict.kind()
 
-        query = shrink(self.query, still_fails, tries=80 if self.server.mode == "simulator" else 400)
+        query = shrink(self.query, still_fails, tries=80 if self.server.mode in SIMULATED else 400)
         return query, verdicts[query]

@@ -86,10 +86,11 @@ fn each_worker_holds_its_share_gets_those_tasks_and_frees_it() {
         (1..=3).for_each(|day| write(&mut oracle, folder, day, 0));
         let session = mode.builder().partitions(4).data(folder).build().await.unwrap();
         session.cache_table("t").await.unwrap();
+        agrees(&session, &mut oracle, folder, TOTALS).await;
         let on_device = || *logged(&log, "memory", 0).last().unwrap();
         // Two bytes for n, and one each for the day and the note's code. A second copy would be twice that.
+        eventually("the workers hold one copy", || (360_000..361_000).contains(&on_device()));
         let held = on_device();
-        assert!((360_000..400_000).contains(&held), "{held}");
         for _ in 0..4 {
             agrees(&session, &mut oracle, folder, TOTALS).await;
             eventually("a query leaves the cache as it was", || on_device() == held);
@@ -97,6 +98,30 @@ fn each_worker_holds_its_share_gets_those_tasks_and_frees_it() {
         session.uncache_table("t").await.unwrap();
         eventually("the workers free the table", || on_device() == 0);
     });
+}
+
+/// The second run of a query may take the plan of the first.
+#[tokio::test]
+async fn a_repeated_query_follows_the_files_the_settings_and_the_clock() {
+    let folder = tempfile::tempdir().unwrap();
+    let (folder, mut oracle) = (folder.path(), Oracle::start(folder.path()));
+    write(&mut oracle, folder, 1, 0);
+    let session = LOCAL.session(folder).await;
+    session.cache_table("t").await.unwrap();
+    let best = "SELECT a.n FROM t a JOIN (SELECT n FROM t ORDER BY n DESC LIMIT 3) b USING (n) ORDER BY 1 LIMIT 2";
+    for first in [0, 50_000, 7] {
+        write(&mut oracle, folder, 2, first);
+        let right = oracle.query(&best.replace("FROM t", &format!("FROM '{}/t/*/*.parquet'", folder.display())));
+        for _ in 0..2 {
+            assert_eq!(tokio::join!(query(&session, best), query(&session, best)), (right.clone(), right.clone()));
+        }
+    }
+    let hour = "SELECT max(extract(hour FROM TIMESTAMPTZ '2024-01-01 00:00:00Z' + n * 0 * INTERVAL '1 second')) FROM t";
+    assert_eq!(query(&session, hour).await, ["0"]);
+    query(&session, "SET TimeZone = 'Asia/Tokyo'").await;
+    assert_eq!(query(&session, hour).await, ["9"]);
+    let now = "SELECT max(now() + n * INTERVAL '1 second') FROM t";
+    assert!(query(&session, now).await < query(&session, now).await);
 }
 
 #[tokio::test]

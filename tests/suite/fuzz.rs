@@ -17,5 +17,5 @@ fn on_cpus() {
 #[test]
 fn on_the_gpu() {
     need(Need::Simulator);
-    fuzz(&["--seed", "2", "--queries", "15", "--modes", "simulator"]);
+    fuzz(&["--seed", "2", "--queries", "20", "--modes", "simulator,simulator-cached"]);
 }

@@ -52,34 +52,6 @@ fn worker_processes_use_a_gpu_and_cpu_does_not() {
     assert_eq!(sums(on_simulator().args(["--device", "cpu"])).1["gpu_operators"], 0);
 }
 
-#[test]
-fn auto_leaves_small_work_and_transfers_to_the_cpu_and_says_so() {
-    let folder = tempfile::tempdir().unwrap();
-    let copy = |rows: usize, name| format!("COPY (SELECT value % 7 AS k FROM range({rows})) TO '{name}.parquet'");
-    swathe().current_dir(folder.path()).args(["-c", &copy(100, "small"), "-c", &copy(1_000_000, "large")]).succeeds();
-    let plan = |before: &str, sql: &str| {
-        let mut command = on_simulator();
-        command
-            .arg("--data")
-            .arg(folder.path())
-            .args(["--threads", "1", "-c", &format!("{before}; EXPLAIN {sql}")])
-            .succeeds()
-    };
-    let grouped = |table| format!("SELECT k, sum(k * k) FROM {table} GROUP BY k");
-    assert!(plan("CACHE TABLE small", &grouped("small")).contains("[CPU by choice: too little work for a GPU"));
-    assert!(plan("CACHE TABLE large", "SELECT k + 1 FROM large").contains("[CPU by choice: the transfer would"));
-    assert!(plan("CACHE TABLE small", &grouped("large")).contains("[CPU by choice"));
-    assert!(plan("CACHE TABLE large", &grouped("large")).contains("GpuExec  [GPU]"));
-
-    // The choice is no fallback, and costs no start of the driver.
-    let log = folder.path().join("log");
-    let (_, metrics) = sums(on_simulator().env("CUDA_SIM_LOG", &log));
-    assert!(
-        metrics["gpu_operators"] == 0 && metrics["fallbacks"] == Value::Array(vec![]) && !log.exists(),
-        "{metrics}"
-    );
-}
-
 /// More arguments than a launch can carry, and more columns of text than one call moves.
 #[test]
 fn a_wide_row_and_a_long_list_run_on_the_gpu() {

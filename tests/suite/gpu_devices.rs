@@ -96,6 +96,7 @@ fn an_idle_session_gives_back_all_but_its_cached_tables() {
         let session = mode.session(data).await;
         let last = |kind| logged(&log, kind, 0).last().copied().unwrap_or(0);
         session.cache_table("nation").await.unwrap();
+        query(&session, "SELECT sum(n_regionkey) FROM nation").await;
         let cached = last("memory");
         query(&session, SUMS).await;
         assert!(cached > 0 && logged(&log, "reserved", 0).iter().any(|&bytes| bytes > 100 * cached));
@@ -103,22 +104,29 @@ fn an_idle_session_gives_back_all_but_its_cached_tables() {
     });
 }
 
-/// The most that one process holds while it caches `lineitem`, which is larger than the device.
+/// The most that one process holds while it reads cached columns of `lineitem`, which take 1.2 MB in all.
 fn most_held(settings: &[(&str, &str)], flags: &[&str]) -> usize {
     let log = tempfile::NamedTempFile::new().unwrap();
     let mut command = on_gpu();
-    command.env("CUDA_SIM_MEMORY", "2000000").env("CUDA_SIM_LOG", log.path()).envs(settings.iter().copied());
-    command.arg("--data").arg(tpch_data()).args(flags).args(["-c", "CACHE TABLE lineitem"]).succeeds();
+    command.env("CUDA_SIM_MEMORY", "1000000").env("CUDA_SIM_LOG", log.path()).envs(settings.iter().copied());
+    command.arg("--data").arg(tpch_data()).args(flags).args(["-c", "CACHE TABLE lineitem"]);
+    let columns =
+        ["orderkey", "partkey", "suppkey", "quantity", "extendedprice", "shipdate", "commitdate", "receiptdate"];
+    let sums = columns
+        .into_iter()
+        .chain(["linenumber", "discount", "tax"])
+        .map(|column| format!("SELECT count(*) FROM lineitem WHERE l_{column} <> l_{column} + 1;"));
+    command.args(["-c", &sums.collect::<String>()]).succeeds();
     logged(log.path().to_str().unwrap(), "memory", 0).into_iter().max().unwrap()
 }
 
-/// Caching stops once three quarters of the limit are in use.
+/// Columns are evicted only when the limit is reached.
 #[test]
 fn private_workers_divide_the_device_and_other_programs_keep_their_memory() {
-    assert!((1_000_000..=1_800_000).contains(&most_held(&[], &[])));
-    assert!((450_000..=900_000).contains(&most_held(&[], &["--workers", "2"])));
-    // The driver would allow 1,000,000.
-    assert!((450_000..=900_000).contains(&most_held(&[("CUDA_SIM_TAKEN", "1000000")], &[])));
+    assert!((600_000..=900_000).contains(&most_held(&[], &[])));
+    assert!((200_000..=450_000).contains(&most_held(&[], &["--workers", "2"])));
+    // The driver would allow 500,000.
+    assert!((200_000..=450_000).contains(&most_held(&[("CUDA_SIM_TAKEN", "500000")], &[])));
 }
 
 /// Chunks are sized by the limit, so one that knew nothing of the other program would be too large for the device.

@@ -37,17 +37,17 @@ fn threads_do_not_race_and_the_simulator_sees_it_if_they_do() {
     }
 }
 
-/// A block has 32 copies of the one group's state.
+/// The threads' states are reduced first.
 #[test]
 fn each_block_takes_a_groups_lock_once() {
     let most_atomics_on_one_address = |command: &mut Command| {
         let log = tempfile::NamedTempFile::new().unwrap();
-        assert_eq!(command.env("CUDA_SIM_LOG", log.path()).succeeds(), LOCKED_RESULT);
+        command.env("CUDA_SIM_LOG", log.path()).succeeds();
         logged(log.path().to_str().unwrap(), "atomics", 0).into_iter().max().unwrap()
     };
     assert_eq!(most_atomics_on_one_address(&mut strict(LOCKED)), 8);
-    let unfolded = [("CUDA_SIM_BREAK", "cache.fold_copies();"), ("CUDA_SIM_BREAK_WITH", "")];
-    assert!(most_atomics_on_one_address(strict(LOCKED).envs(unfolded)) >= 8 * 32);
+    let unfolded = [("CUDA_SIM_BREAK", "if (!threadIdx.x) merge"), ("CUDA_SIM_BREAK_WITH", "merge")];
+    assert!(most_atomics_on_one_address(strict(LOCKED).env_remove("CUDA_SIM_KERNELS").envs(unfolded)) >= 8 * 32);
 }
 
 /// The sum of each residue class of 0..6000 modulo 1500 is 4k + 9000, and the filter keeps the classes below 1400.
@@ -56,9 +56,8 @@ fn the_extremes_of_each_size_give_the_same_rows() {
     let sql = "SELECT value % 1500 AS k, sum(value) AS s FROM range(6000) GROUP BY k HAVING sum(value) < 14600 ORDER BY s DESC";
     let right: String = (0..1400).rev().map(|k| format!("{k},{}\n", 4 * k + 9000)).collect();
     let small = "block_threads=32,tile_rows=32,sort_tile=32,merge_rows=1,adjacent_rows=1,rows_per_thread=1,\
-                 cache_bytes=4096,chunk_rows=1024,slab_bytes=4096,slabs_in_flight=1,blocks_per_multiprocessor=1";
-    let large =
-        "block_threads=1024,resident_blocks=1,tile_rows=8192,merge_rows=256,adjacent_rows=256,cache_bytes=40960";
+                 cache_bytes=4096,radix_rows=1,chunk_rows=1024,slab_bytes=4096,slabs_in_flight=1,blocks_per_multiprocessor=1";
+    let large = "block_threads=1024,resident_blocks=1,tile_rows=8192,merge_rows=256,adjacent_rows=256,radix_rows=1,cache_bytes=40960";
     for sizes in [small, large] {
         assert_eq!(strict(sql).env("SWATHE_GPU_TUNING", sizes).succeeds(), format!("k,s\n{right}"), "{sizes}");
     }

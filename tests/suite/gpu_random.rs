@@ -11,6 +11,10 @@ use crate::rows::execute;
 /// Every digit of every value, and whether a kernel made them with no help from the CPU.
 async fn outcome(session: &Session, table: &[RecordBatch], sql: &str) -> (Result<Vec<String>, String>, bool) {
     session.register("t", &session.read_batches(table.to_vec()).unwrap()).unwrap();
+    run(session, sql).await
+}
+
+async fn run(session: &Session, sql: &str) -> (Result<Vec<String>, String>, bool) {
     let (batches, metrics) = match execute(session, sql).await {
         Ok(result) => result,
         Err(error) => return (Err(error.to_string()), false),
@@ -66,6 +70,43 @@ fn compare(seed: u8, query: fn(&mut Random) -> String, rows: usize) {
         assert!(failures.is_empty(), "{failures}");
         assert!(2 * by_kernels > runs, "only {by_kernels} of {runs} results came from kernels alone");
     });
+}
+
+/// Kernels are fitted to a cached table's values, so this has two files that may be packed differently.
+#[test]
+fn on_cached_tables() {
+    GPU.run_with(
+        &[("SWATHE_GPU_TUNING", "block_threads=64,tile_rows=128,sort_tile=64,radix_rows=100")],
+        async |mode| {
+            let (gpu, cpu) = (mode.builder().partitions(1), LOCAL.builder().partitions(1));
+            let (gpu, cpu) = (gpu.build().await.unwrap(), cpu.build().await.unwrap());
+            let (mut random, mut runs, mut by_kernels) = (Random::new(6), 0, 0);
+            let kinds = [Values::Mild, Values::Skewed, Values::Null, Values::Mild, Values::Extreme];
+            for case in 0..std::env::var("PROPTEST_CASES").map_or(10, |cases| cases.parse().unwrap()) {
+                let folder = tempfile::tempdir().unwrap();
+                for (file, rows, values) in [("a", 300, kinds[case % 2]), ("b", 2 * (case % 3) + 1, kinds[case % 5])] {
+                    cpu.register("t", &cpu.read_batches(random.table(rows, values)).unwrap()).unwrap();
+                    let first = if file == "a" { 0 } else { 1000 };
+                    let copy = format!(
+                        "COPY (SELECT * REPLACE (id + {first} AS id) FROM t) TO '{}/{file}.parquet'",
+                        folder.path().display()
+                    );
+                    execute(&cpu, &copy).await.unwrap();
+                }
+                for session in [&gpu, &cpu] {
+                    session.register("t", &session.read_parquet(folder.path()).await.unwrap()).unwrap();
+                    session.cache_table("t").await.unwrap();
+                }
+                for query in [Random::projection, Random::aggregation, Random::sort, Random::join] {
+                    let sql = query(&mut random);
+                    let ((found, on_gpu), (right, _)) = (run(&gpu, &sql).await, run(&cpu, &sql).await);
+                    assert!(found == right, "case {case}: {sql}\nGPU {found:?}\nCPU {right:?}");
+                    (runs, by_kernels) = (runs + 1, by_kernels + usize::from(on_gpu));
+                }
+            }
+            assert!(2 * by_kernels > runs, "only {by_kernels} of {runs} results came from kernels alone");
+        },
+    );
 }
 
 #[test]

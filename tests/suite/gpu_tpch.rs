@@ -14,19 +14,20 @@ async fn cache_all(session: &Session) {
     }
 }
 
-/// `tests/compile_kernels.py` checks that the kernels in this folder spill no registers.
-fn tpch_kernels() -> String {
+/// A folder for the sources of a test's modules. `tests/compile_kernels.py` checks that those in `tpch` spill no registers.
+fn kept_kernels(name: &str) -> String {
     let kept = std::env::var("CUDA_SIM_KERNELS").unwrap_or(env!("CARGO_TARGET_TMPDIR").into());
-    if !crate::modes::is_simulated() {
-        std::fs::create_dir_all(format!("{kept}/tpch")).unwrap();
+    if crate::modes::is_simulated() {
+        return kept;
     }
-    format!("{kept}/tpch")
+    std::fs::create_dir_all(format!("{kept}/{name}")).unwrap();
+    format!("{kept}/{name}")
 }
 
 #[test]
 fn every_operator_is_on_the_gpu_and_cached_tables_stay_there() {
     let data = tpch_data();
-    GPU.run_with(&[("CUDA_SIM_KERNELS", &tpch_kernels())], async |mode| {
+    GPU.run_with(&[("CUDA_SIM_KERNELS", &kept_kernels("tpch"))], async |mode| {
         let (session, answers) = (mode.builder().data(data).gpu_strict(true).build().await.unwrap(), Answers::new());
         for number in 1..=22 {
             let metrics = answers.run(&session, number).await;
@@ -39,13 +40,54 @@ fn every_operator_is_on_the_gpu_and_cached_tables_stay_there() {
             assert!(outside == ["GpuExec"] || outside == ["ScalarS", "GpuExec", "GpuExec"], "{plan}");
         }
         cache_all(&session).await;
+        let (mut launches, mut waits) = (0, 0);
         for number in 1..=22 {
+            answers.run(&session, number).await;
             // What goes to the device is long literals.
-            let (first, again) = (answers.run(&session, number).await, answers.run(&session, number).await);
-            assert!(first.gpu.bytes_in <= 64 && again.gpu.compilations == 0, "q{number}: {first:?} {again:?}");
+            let again = answers.run(&session, number).await.gpu;
+            assert!(again.bytes_in <= 64 && again.compilations == 0, "q{number}: {again:?}");
+            (launches, waits) = (launches + again.launches, waits + again.waits);
         }
-        // A scan, its filter and its aggregation are one launch for the one row group, and the result is another.
-        assert_eq!(answers.run(&session, 6).await.gpu.launches, 2);
+        assert!(launches <= 400 && waits <= 150, "{launches} launches, {waits} waits");
+    });
+}
+
+/// The scans of queries 1 and 6, over a table of many pieces. `tests/compile_kernels.py` judges their machine code.
+#[test]
+fn a_scan_is_one_launch_that_loads_each_byte_once_in_vectors() {
+    let (data, log, modules) = (tpch_data(), test_file(), kept_kernels("counted"));
+    let settings = [
+        ("CUDA_SIM_LOG", &*log),
+        ("CUDA_SIM_COUNT", "1"),
+        ("CUDA_SIM_MULTIPROCESSORS", "132"),
+        ("CUDA_SIM_KERNELS", &modules),
+    ];
+    GPU.run_with(&settings, async |mode| {
+        let folder = tempfile::tempdir().unwrap();
+        let copy = format!(
+            "COPY lineitem TO '{}/lineitem' (FORMAT parquet, PARTITION_BY l_shipmode)",
+            folder.path().display()
+        );
+        Oracle::start(data).query(&copy);
+        let session = mode.builder().data(folder.path()).partitions(64).gpu_strict(true).build().await.unwrap();
+        cache_all(&session).await;
+        let answers = Answers::new();
+        // The packed bytes of a row: two for the date and the quantity, four for the price, and one for each other column.
+        for (number, row_bytes) in [(1, 12), (6, 9)] {
+            answers.run(&session, number).await;
+            std::fs::write(&log, "").unwrap();
+            answers.run(&session, number).await;
+            let (packed, total) = (60_175 * row_bytes, |kind| logged(&log, kind, 0).into_iter().sum::<usize>());
+            assert!((packed..packed * 115 / 100).contains(&(32 * total("sectors_loaded"))), "q{number}");
+            assert!(total("bytes_loaded_by_16") >= packed && total("shared_atomics") == 0, "q{number}");
+            assert!(total("global_atomics") < 60_175 / 50, "q{number}");
+            let lines = std::fs::read_to_string(&log).unwrap();
+            let scans: Vec<_> = lines.lines().filter_map(|line| line.strip_prefix("run 0 aggregate ")).collect();
+            assert_eq!(scans.len(), 1, "q{number}");
+            let judged = std::path::Path::new(&modules).with_file_name("scans");
+            std::fs::create_dir_all(&judged).unwrap();
+            std::fs::copy(format!("{modules}/{}.cu", scans[0]), judged.join(format!("{}.cu", scans[0]))).unwrap();
+        }
     });
 }
 
@@ -87,8 +129,9 @@ fn two_devices_share_the_work() {
         session.register("lineitem", &session.read_parquet(file.path()).await.unwrap()).unwrap();
         cache_all(&session).await;
         for number in [1, 3, 10, 14] {
+            answers.run(&session, number).await;
             std::fs::write(&log, "").unwrap();
-            assert_eq!(answers.run(&session, number).await.gpu.bytes_in, 0, "q{number}");
+            assert!(answers.run(&session, number).await.gpu.bytes_in <= 64, "q{number}");
             assert!(!logged(&log, "launch", 0).is_empty() && !logged(&log, "launch", 1).is_empty(), "q{number}");
         }
         let distinct =

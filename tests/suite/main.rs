@@ -19,6 +19,8 @@ mod frames;
 mod functions;
 mod fuzz;
 mod gpu;
+mod gpu_auto;
+mod gpu_cached;
 mod gpu_check;
 mod gpu_devices;
 mod gpu_faults;

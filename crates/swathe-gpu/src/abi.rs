@@ -71,6 +71,10 @@ shared! {
     SELECT_BINS = 4096;
 }
 
+/// A multiprocessor has 65,536 registers, and holds at least this many blocks.
+const LEAN_THREADS: usize = 65_536 / 64;
+const MAX_RESIDENT_BLOCKS: usize = 16;
+
 /// The bytes in the widest load.
 pub(crate) const VECTOR_BYTES: usize = 16;
 
@@ -86,8 +90,9 @@ pub(crate) fn generated(values: &[(&str, usize)], code: &str) -> String {
     format!("// generated\n{}{code}\n// end of generated\n", defines(values))
 }
 
-/// The start of every module, whose kernels take `words` arguments and have blocks of `threads`.
-pub(crate) fn prelude(words: usize, threads: usize) -> String {
+/// The start of every module, whose kernels take `words` arguments and have blocks of `threads`. If `is_lean`, the
+/// compiler is held to 64 registers, so that half of a multiprocessor's threads can be resident.
+pub(crate) fn prelude(words: usize, threads: usize, is_lean: bool) -> String {
     static COMMON: LazyLock<String> = LazyLock::new(|| {
         let (sizes, from) = (sizes(), kernel_sources());
         let chosen =
@@ -98,7 +103,10 @@ pub(crate) fn prelude(words: usize, threads: usize) -> String {
     let own = [
         ("ARG_WORDS", if words > MAX_INLINE_WORDS { 0 } else { words }),
         ("BLOCK_THREADS", threads),
-        ("RESIDENT_BLOCKS", sizes().resident_blocks),
+        (
+            "RESIDENT_BLOCKS",
+            sizes().resident_blocks.max(if is_lean { LEAN_THREADS / threads } else { 1 }).min(MAX_RESIDENT_BLOCKS),
+        ),
     ];
     generated(&own, "") + &COMMON
 }

@@ -43,7 +43,7 @@ sizes! {
     /// Threads in a block
     block_threads = 256, 32..=1024, POWER_OF_TWO;
     /// Blocks that must fit on a multiprocessor at once, which bounds a thread's registers
-    resident_blocks = 2, 1..=32, ANY;
+    resident_blocks = 2, 1..=16, ANY;
     /// The most blocks in a launch, for each multiprocessor
     blocks_per_multiprocessor = 8, 1..=1024, ANY;
     /// The most rows that a block takes at a time; at least `block_threads`

@@ -41,9 +41,9 @@ use crate::rules::{
 };
 use crate::stages::{MergeUnsafeProbes, ShuffleUnsafeBroadcasts};
 use crate::workarounds::{
-    DeclareGroupKeys, ForgetDependencies, ForgetFalseConstants, GroupForDistinct, GuardAgainstSimplifier,
-    KeepRepeatedProjections, PlaceSortsAboveOffsets, PushDownSafeFilters, PushFiltersIntoScans, ShareEqualWindows,
-    SortUnprovenInputs, compute_keys_first, put_limits_on_sorts,
+    AnswerUnfilteredAggregates, DeclareGroupKeys, ForgetDependencies, ForgetFalseConstants, GroupForDistinct,
+    GuardAgainstSimplifier, KeepRepeatedProjections, PlaceSortsAboveOffsets, PushDownSafeFilters, PushFiltersIntoScans,
+    ShareEqualWindows, SortUnprovenInputs, compute_keys_first, put_limits_on_sorts,
 };
 
 type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
@@ -246,7 +246,8 @@ fn physical_rules(extensions: &Extensions, runs_on: RunsOn) -> Vec<PhysicalRule>
     use datafusion::physical_optimizer::*;
     vec![
         Arc::new(output_requirements::OutputRequirements::new_add_mode()),
-        Arc::new(aggregate_statistics::AggregateStatistics::new()),
+        // Ours, around DataFusion's `AggregateStatistics`.
+        Arc::new(AnswerUnfilteredAggregates::default()),
         // Ours, in place of DataFusion's `JoinSelection`.
         Arc::new(OrderJoins { sampler: Arc::clone(&extensions.sampler), runs_on }),
         Arc::new(limited_distinct_aggregation::LimitedDistinctAggregation::new()),

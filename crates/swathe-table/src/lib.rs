@@ -45,5 +45,5 @@ pub use read::{CsvOptions, ScanCodec};
 pub use schema::find_name;
 pub use source::Source;
 pub use store::{Stores, confine};
-pub use table::{FileTable, at_one_moment};
+pub use table::{FileTable, TableVersion, at_one_moment};
 pub use write::{Bundle, Write, WriteCodec, WriteMode, WriteOptions, Written, files_of, read_file, write_file};

@@ -20,7 +20,7 @@ pub(crate) struct Snapshot {
     pub root: Place,
     pub kind: LocationKind,
     /// The listed files and the manifest's number, by which a later listing shows whether the table has changed.
-    listed: (Vec<ListedFile>, Option<u64>),
+    pub listed: (Vec<ListedFile>, Option<u64>),
     /// The columns that are in the files.
     pub stored: SchemaRef,
     /// The files that have rows. Each entry has statistics for the columns of `stored`, or for none.

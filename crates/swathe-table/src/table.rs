@@ -56,6 +56,21 @@ pub struct FileTable {
     opened: Arc<Snapshot>,
 }
 
+/// Two are equal if they are of the same files, unchanged, and read in the same way.
+pub struct TableVersion {
+    source: Source,
+    schema: SchemaRef,
+    snapshot: Arc<Snapshot>,
+}
+
+impl PartialEq for TableVersion {
+    fn eq(&self, other: &Self) -> bool {
+        let (own, theirs) = (&self.snapshot, &other.snapshot);
+        (&self.source, &self.schema, &own.root, &own.listed)
+            == (&other.source, &other.schema, &theirs.root, &theirs.listed)
+    }
+}
+
 impl FileTable {
     /// Lists its files and finds their columns.
     pub async fn open(source: Source, runtime: &Arc<RuntimeEnv>) -> Result<Self> {
@@ -75,6 +90,12 @@ impl FileTable {
     pub fn identity(&self) -> String {
         let pattern = if self.opened.kind == LocationKind::Glob { self.source.location.as_str() } else { "" };
         format!("{} {pattern} {:?}", self.opened.root.absolute(), self.source.csv)
+    }
+
+    /// What a scan of it would read now.
+    pub async fn version(&self, runtime: &Arc<RuntimeEnv>) -> Result<TableVersion> {
+        let snapshot = snapshot(&self.source, Some(&self.opened), runtime).await?;
+        Ok(TableVersion { source: self.source.clone(), schema: Arc::clone(&self.schema), snapshot })
     }
 
     /// The size of its files when it was opened.

@@ -63,7 +63,7 @@ fn checks() -> (&'static str, Vec<Check>) {
     (samples, operators.chain(queries).collect())
 }
 
-/// At scale 10, three sessions each cache some 20 GB on the host.
+/// At scale 10, the sessions that use the CPU each cache up to some 20 GB on the host.
 fn suitable_scale(device: Option<&DeviceInfo>, host_memory: u64, threads: usize) -> f64 {
     match device.map_or(0, |device| device.memory as u64 / GIGABYTE) {
         ..4 => 0.01,

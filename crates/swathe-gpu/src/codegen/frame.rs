@@ -33,11 +33,13 @@ pub(super) struct Frame {
     /// The shared memory that the pipeline's sink takes.
     pub sink_bytes: usize,
     pub most_thread_rows: usize,
+    /// Whether the kernel is simple enough to do with few registers.
+    pub is_lean: bool,
 }
 
 impl Frame {
     pub fn new(threads: usize) -> Self {
-        Self { threads, sink_bytes: 0, most_thread_rows: usize::MAX }
+        Self { threads, sink_bytes: 0, most_thread_rows: usize::MAX, is_lean: false }
     }
 
     /// The most bytes of a row that may be staged.

@@ -34,7 +34,7 @@ pub(crate) fn generate(
         ("SIEVES", phases.sieves.len()),
         ("SPREADS", phases.spread.is_some().into()),
     ];
-    program.source = abi::prelude(program.words.len(), frame.threads)
+    program.source = abi::prelude(program.words.len(), frame.threads, frame.is_lean)
         + &generated(&defines, &(stage_function(&staged) + &earlier_functions))
         + &kernel_sources().tiles
         + &kernel

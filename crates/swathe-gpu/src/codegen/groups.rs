@@ -15,6 +15,8 @@ use crate::support::{Unsupported, ValueKind};
 use crate::tuning::sizes;
 
 const MAX_CACHE_LINES: usize = 1024;
+/// A reduction with no probe, and no more values and state words than this, is limited by the memory's bandwidth.
+const MAX_LEAN_VALUES: usize = 40;
 
 impl Writer {
     /// Passes the row to the accumulator. `rows` is the most that can reach it, and `dense_bytes` the most that a dense
@@ -87,6 +89,9 @@ impl Writer {
             functions += &same_key(grouping, is_dense);
             &sources.aggregate
         };
+        frame.is_lean = std::ptr::eq(kernel, &sources.reduce)
+            && self.index_words.is_empty()
+            && self.function.values + layout.state_words <= MAX_LEAN_VALUES;
         let words = [("KEY_WORDS", layout.key_words(grouping).max(1)), ("STATE_WORDS", layout.state_words)];
         self.program.groups = Some(layout);
         [&generated(&words, ""), &sources.states, &generated(&defines, &functions), kernel].map(String::as_str).concat()

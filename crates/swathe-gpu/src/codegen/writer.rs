@@ -55,7 +55,7 @@ pub(super) struct Function {
     pub open_loops: usize,
     /// Whether a row may give no row, or several.
     pub is_selective: bool,
-    values: usize,
+    pub values: usize,
 }
 
 pub(super) struct Writer {

@@ -23,7 +23,7 @@ pub(crate) struct SharedDictionary {
 pub(crate) struct CachedColumn {
     pub column: Column,
     pub rows: usize,
-    /// If the column is codes, it gets the latest version of this when it is read.
+    /// If set, the column is codes in this. It gets the latest version as its encoding when it is read.
     pub dictionary: Option<Arc<Mutex<SharedDictionary>>>,
 }
 

@@ -314,7 +314,10 @@ impl Stream {
     /// The kernels of `source`, which was written for blocks of `threads`.
     pub fn kernels(&self, source: &str, threads: usize) -> GpuResult<Kernels> {
         if let Some(sources) = &self.rehearsed {
-            sources.borrow_mut().push(source.into());
+            let mut sources = sources.borrow_mut();
+            if !sources.iter().any(|known| known == source) {
+                sources.push(source.into());
+            }
             return Ok(Kernels { module: None, threads });
         }
         Ok(Kernels { module: Some(self.gpu.modules.get(source, &self.meter)?), threads })

@@ -21,7 +21,7 @@ static TABLES: LazyLock<String> = LazyLock::new(|| module(&kernel_sources().tabl
 static SORTS: LazyLock<String> = LazyLock::new(|| module(&kernel_sources().sort, &kernel_sources().radix));
 
 fn module(first: &str, second: &str) -> String {
-    format!("{}{first}\n{second}", abi::prelude(WORDS, sizes().block_threads))
+    format!("{}{first}\n{second}", abi::prelude(WORDS, sizes().block_threads, true))
 }
 
 pub(crate) struct FixedKernels<'a> {

@@ -32,7 +32,11 @@ pub(crate) fn upload_for_cache(
     let coded = packer.coded((packer.rows / 2).clamp(SHORT_CODES, LONG_CODES));
     let shared = coded.map(|coded| coded.share(stream, &mut dictionary.lock(), arrays[0].data_type())).transpose()?;
     let (column, dictionary) = match shared.flatten() {
-        Some((codes, uploaded)) => (upload_codes(stream, &codes, uploaded)?, Some(dictionary)),
+        // The column does not keep this version of the dictionary, which the next piece may replace.
+        Some((codes, uploaded)) => {
+            let column = upload_codes(stream, &codes, uploaded)?;
+            (Column { encoding: Encoding::Distances { base: 0 }, ..column }, Some(dictionary))
+        }
         None => (packer.values()?, None),
     };
     Ok(CachedColumn { column: packer.with_nulls(column)?, rows: packer.rows, dictionary })

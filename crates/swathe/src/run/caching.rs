@@ -76,6 +76,7 @@ impl Runner {
 
     pub fn uncache(&self, name: &str, rows: Option<&LogicalPlan>, tracker: &Tracker) -> Result<()> {
         let tables = rows.map(file_tables).transpose()?.unwrap_or_default();
+        self.kept_plans.clear();
         let freed = tables.keys().filter_map(|location| self.cached.0.lock().remove(location)).count();
         tracker.report(0, if freed > 0 { format!("uncached {name}") } else { format!("{name} was not cached") });
         Ok(())

@@ -8,6 +8,7 @@ mod cached_tables;
 mod caching;
 mod explain;
 mod host;
+mod kept_plans;
 mod learning;
 mod memory_tables;
 pub(crate) mod metrics;
@@ -32,6 +33,7 @@ use swathe_plan::pipeline::{self, Output};
 pub(crate) use cached_tables::CachedTables;
 pub use explain::is_plan;
 pub(crate) use explain::plan_schema;
+pub(crate) use kept_plans::KeptPlans;
 use metrics::Tracker;
 pub(crate) use planning::Planning;
 
@@ -44,6 +46,8 @@ pub(crate) struct Runner {
     pub cluster: Option<Arc<Client>>,
     pub demand: Demand,
     pub cached: Arc<CachedTables>,
+    /// They were made under the settings of `context`.
+    pub kept_plans: Arc<KeptPlans>,
     /// Set once a dashboard shows the statements of this process.
     pub board: Arc<OnceLock<Board>>,
     /// Whether the number of partitions tracks the cluster's slots as workers join and leave.

@@ -49,7 +49,7 @@ impl Runner {
     }
 
     pub async fn query(&self, plan: &LogicalPlan, tracker: &Tracker) -> Result<SendableRecordBatchStream> {
-        self.start(&self.route(self.physical_plan(plan, Root::InOrder, Some(tracker)).await?)?, tracker).await
+        self.start(&self.route(self.query_plan(plan, tracker).await?)?, tracker).await
     }
 
     pub async fn plan_write(
@@ -80,6 +80,7 @@ impl Runner {
     }
 
     fn change_session(&self, change: SessionChange) -> Result<()> {
+        self.kept_plans.clear();
         let state = self.context.state_ref();
         let mut state = state.write();
         let prepared = state.config().get_extension::<PreparedStatements>().unwrap_or_default();

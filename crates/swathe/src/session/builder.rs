@@ -220,6 +220,9 @@ impl SessionBuilder {
         let (cached, board, follows_slots) =
             (Arc::default(), Arc::default(), self.partitions.is_none() && private.is_none());
         let cluster = cluster.map(Arc::new);
-        Ok((Runner { context, engine, cluster, demand, cached, board, follows_slots }, private))
+        Ok((
+            Runner { context, engine, cluster, demand, cached, kept_plans: Arc::default(), board, follows_slots },
+            private,
+        ))
     }
 }

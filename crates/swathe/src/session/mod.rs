@@ -93,7 +93,7 @@ pub fn board_of(session: &Session) -> Option<Board> {
 /// A session that shares all with `session` but its settings, so that `SET` in either leaves the other as it is.
 pub fn with_own_settings(session: &Session) -> Session {
     let context = SessionContext::new_with_state(session.runner.context.state());
-    let runner = Arc::new(Runner { context, ..Runner::clone(&session.runner) });
+    let runner = Arc::new(Runner { context, kept_plans: Arc::default(), ..Runner::clone(&session.runner) });
     Session { runner, resources: Arc::clone(&session.resources) }
 }
 
