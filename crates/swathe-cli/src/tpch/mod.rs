@@ -33,10 +33,12 @@ pub async fn bench(options: &Options, bench: &Bench) -> Result<()> {
     let (mut names, mut times, mut rows, mut on_gpu) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for number in (1..=QUERIES.len()).filter(|number| bench.queries.is_empty() || bench.queries.contains(number)) {
         let mut runs = Vec::new();
-        for _ in 0..bench.iterations {
+        // With a GPU, the first run loads the cached columns.
+        for _ in 0..bench.iterations + usize::from(bench.cache) {
             runs.push(statements.measure(QUERIES[number - 1]).await.with_context(|| format!("query {number}"))?);
         }
-        let (metrics, seconds) = runs.into_iter().min_by(|a, b| a.1.total_cmp(&b.1)).context("there was no run")?;
+        let (metrics, seconds) =
+            runs.into_iter().skip(bench.cache.into()).min_by(|a, b| a.1.total_cmp(&b.1)).context("there was no run")?;
         names.push(format!("q{number:02}"));
         times.push(seconds);
         rows.push(Some(metrics.rows));

@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-use super::bound_kernel::{BoundKernel, Launch};
-use super::sink::{Offer, Sink, SinkProgress};
+use super::bound_kernel::{BoundKernel, Launch, Offer};
+use super::sink::{Sink, SinkProgress};
 use crate::abi::{ARG_COUNTS, ARG_SINK};
 use crate::codegen::{GroupInput, GroupKeys, GroupLayout, Origin, Target};
 use crate::cuda::{Buffer, Column, Encoding, Stream};

@@ -2,14 +2,22 @@
 
 use std::ops::Range;
 
-use super::sink::Offer;
 use crate::abi::{
     ARG_FAULT, ARG_LITERALS, ARG_PIECE, ARG_PIECE_COUNT, ARG_PIECES, ARG_SOURCE, ARG_TILES, VECTOR_BYTES,
 };
 use crate::codegen::{self, Origin, Program, Step, Target};
 use crate::cuda::{Arguments, Buffer, Kernels, Stream};
-use crate::data::{BuildSide, Residency, Table};
+use crate::data::{BuildSide, Residency, Source, Table};
 use crate::error::{GpuError, GpuResult};
+
+/// Rows that a sink is about to be given.
+#[derive(Clone, Copy)]
+pub(super) struct Offer<'a> {
+    pub source: &'a Source,
+    /// Whether it gets no others.
+    pub is_all: bool,
+    pub free_memory: usize,
+}
 
 /// A module with all its arguments but its rows and the sink's.
 pub(super) struct BoundKernel<'a> {

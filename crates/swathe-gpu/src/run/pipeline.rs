@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::bound_kernel::BoundKernel;
-use super::sink::{Offer, Sink, SinkProgress};
+use super::bound_kernel::{BoundKernel, Offer};
+use super::sink::{Sink, SinkProgress};
 use crate::codegen::{Origin, Step, generate_trial};
 use crate::cuda::Stream;
 use crate::data::{BuildSide, Source};

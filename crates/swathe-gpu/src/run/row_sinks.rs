@@ -6,10 +6,10 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use tokio::sync::mpsc;
 
-use super::bound_kernel::BoundKernel;
+use super::bound_kernel::{BoundKernel, Offer};
 use super::emit::{Receiver, emit, row_bytes};
 use super::pipeline::Pipeline;
-use super::sink::{Offer, Sink, SinkProgress};
+use super::sink::{Sink, SinkProgress};
 use crate::abi::{KEY_DECIMAL, KEY_DESCENDING, KEY_NULLS_FIRST, KEY_TEXT};
 use crate::codegen::{ExtraColumns, Origin, Storage, Target};
 use crate::cuda::Stream;

@@ -2,20 +2,10 @@
 
 use std::ops::Range;
 
-use super::bound_kernel::BoundKernel;
+use super::bound_kernel::{BoundKernel, Offer};
 use crate::codegen::Target;
 use crate::cuda::Stream;
-use crate::data::Source;
 use crate::error::GpuResult;
-
-/// Rows that a sink is about to be given.
-#[derive(Clone, Copy)]
-pub(super) struct Offer<'a> {
-    pub source: &'a Source,
-    /// Whether it gets no others.
-    pub is_all: bool,
-    pub free_memory: usize,
-}
 
 pub(super) trait Sink: Send + Sized {
     /// The pipeline is compiled once for each of these.

@@ -5,6 +5,7 @@
 
 mod joins;
 mod scheduling;
+mod window_order;
 
 use std::sync::Arc;
 
@@ -106,6 +107,10 @@ fn keep(plan: &Plan, inputs: &mut Vec<Input>) -> Result<Plan> {
             vec![gather_as_one(build, inputs)?, keep(&probe, inputs)?]
         }
         ([child], _) if merges && partitions(child) > 1 => vec![gather(child, inputs)?],
+        ([child], _) => {
+            let child = keep(child, inputs)?;
+            vec![window_order::sorted_by_own_keys(plan, &child).unwrap_or(child)]
+        }
         (children, _) => children.iter().map(|child| keep(child, inputs)).collect::<Result<_>>()?,
     };
     replace_children_if_necessary(Arc::clone(plan), children)
