@@ -44,8 +44,8 @@ async fn cached(builder: SessionBuilder, folder: &Path) -> Session {
     session
 }
 
-fn agree(devices: &str, queries: &[&str]) {
-    let settings = [("SWATHE_GPU_TUNING", SMALL), ("CUDA_SIM_MULTIPROCESSORS", "2"), ("CUDA_SIM_DEVICES", devices)];
+fn agree(setting: (&str, &str), queries: &[&str]) {
+    let settings = [("SWATHE_GPU_TUNING", SMALL), ("CUDA_SIM_MULTIPROCESSORS", "2"), setting];
     GPU.run_with(&settings, async |mode| {
         let folder = tempfile::tempdir().unwrap();
         let mut oracle = write_tables(folder.path());
@@ -86,18 +86,29 @@ const JOINS: [&str; 12] = [
 
 #[test]
 fn aggregations() {
-    agree("1", &AGGREGATIONS);
+    agree(("CUDA_SIM_DEVICES", "1"), &AGGREGATIONS);
 }
 
 #[test]
 fn joins() {
-    agree("1", &JOINS);
+    agree(("CUDA_SIM_DEVICES", "1"), &JOINS);
 }
 
 /// Each device has dictionaries of its own.
 #[test]
 fn on_two_devices() {
-    agree("2", &[AGGREGATIONS[1], AGGREGATIONS[2], AGGREGATIONS[7], JOINS[0], JOINS[3], JOINS[10]]);
+    agree(
+        ("CUDA_SIM_DEVICES", "2"),
+        &[AGGREGATIONS[1], AGGREGATIONS[2], AGGREGATIONS[7], JOINS[0], JOINS[3], JOINS[10]],
+    );
+}
+
+/// One query for each hand-written kernel in which blocks share memory.
+#[test]
+fn blocks_that_run_at_once_do_not_race() {
+    let sorted = "SELECT id FROM (SELECT id FROM t ORDER BY k, id OFFSET 9) ORDER BY id DESC LIMIT 5";
+    let queries = [AGGREGATIONS[1], AGGREGATIONS[2], AGGREGATIONS[5], JOINS[1], JOINS[4], JOINS[9], sorted];
+    agree(("CUDA_SIM_TSAN", "1"), &queries);
 }
 
 #[test]

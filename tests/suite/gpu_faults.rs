@@ -96,6 +96,7 @@ fn the_simulator_catches_a_missing_barrier_a_missing_wait_and_a_stray_write() {
         let mut command = on_gpu();
         command
             .env_remove("CUDA_SIM_KERNELS")
+            .env_remove("CUDA_SIM_TSAN")
             .envs(settings.iter().copied())
             .args(["--gpu-strict", "--format", "csv", "-c", SUMS])
             .ran()
