@@ -99,7 +99,11 @@ fn a_kit_is_packed_and_its_steps_run() {
 
     // An edit to the unpacked kernels takes effect, and the wrong sums that it gives are noticed.
     let states = folder.join("swathe-gpu-kit/kit/kernels/states.cu");
-    fs::write(&states, fs::read_to_string(&states).unwrap().replace("*to = old + value", "*to = value")).unwrap();
+    fs::write(
+        &states,
+        fs::read_to_string(&states).unwrap().replace("atomicAdd(at, value)", "atomicAdd(at, 2 * value)"),
+    )
+    .unwrap();
     let (ran, _) = run(folder, &["answers"]);
     assert!(ran.status == Some(1) && ran.out.contains("q06 cached differs from DuckDB"), "{ran:?}");
 }
