@@ -126,5 +126,38 @@ SELECT id, sentence FROM samples ORDER BY tag DESC, odd NULLS FIRST, huge, id
 -- check top-k
 SELECT id, price FROM samples ORDER BY price DESC NULLS LAST, id LIMIT 1500 OFFSET 10
 
--- check a window between islands: falls back, windows
-SELECT sum(r) FROM (SELECT rank() OVER (PARTITION BY tiny ORDER BY small) AS r FROM samples WHERE id % 10 = 0)
+-- check windows
+SELECT id, rank() OVER peers AS a, count(price) OVER peers AS b, lag(sentence, 2) OVER ordered AS c,
+    last_value(day) IGNORE NULLS OVER ordered AS d, sum(price) OVER (ordered ROWS BETWEEN 30 PRECEDING AND 2 FOLLOWING) AS e,
+    max(tag) OVER (peers RANGE BETWEEN 5 PRECEDING AND CURRENT ROW) AS f
+FROM samples WHERE id % 10 = 0
+WINDOW peers AS (PARTITION BY tiny ORDER BY small), ordered AS (PARTITION BY tiny ORDER BY small, id)
+ORDER BY id
+
+-- check grouping sets
+SELECT tiny, tag, grouping(tiny, tag) AS g, count(*) AS n, sum(price) AS total, count(DISTINCT day) AS days
+FROM samples GROUP BY CUBE (tiny, tag)
+
+-- check quantiles
+SELECT tag, median(price) AS a, percentile_cont(0.9) WITHIN GROUP (ORDER BY amount) AS b
+FROM samples WHERE id % 10 = 0 GROUP BY tag ORDER BY tag
+
+-- check new text
+SELECT id, upper(tag || sentence) AS a, replace(concat(sentence, tag), 'e', 'ě') AS b, split_part(sentence, ' ', -2) AS c,
+    trim(BOTH 'l0' FROM sentence) AS d, strpos(sentence, 'tw') AS e, tag ILIKE 'ŽL%' AS f, md5(tag) AS g,
+    TRY_CAST(CAST(price AS VARCHAR) AS DOUBLE) AS h, CAST(CAST(day AS VARCHAR) AS DATE) AS i
+FROM samples WHERE id % 10 = 0
+
+-- check hashes
+SELECT id, hash_bucket(sentence, 1000) AS a, hash_cross(huge, odd, moment, tag, 99991) AS b, hash_draw(big, 7) AS c
+FROM samples WHERE id % 10 = 0
+
+-- check a join and an aggregation through the host: split
+SELECT count(*) AS n, sum(m) AS total FROM (
+    SELECT a.id, max(b.small) AS m FROM samples a JOIN samples b ON a.id = b.id + 1 WHERE a.id < 50000 GROUP BY a.id)
+
+-- check a sort through the host: split
+SELECT id, sentence FROM samples WHERE id < 50000 ORDER BY price DESC, id
+
+-- check an operator between islands: falls back, gcd
+SELECT sum(id) FROM (SELECT id + 1 AS id FROM samples WHERE id % 10 = 0 ORDER BY id LIMIT 5000) WHERE gcd(id, 6) > 1

@@ -29,7 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--swathe", type=Path, required=True, help="the binary to test")
     parser.add_argument("--seed", type=int, default=Random().randrange(10**9), help="default: a fresh one")
     parser.add_argument("--queries", type=int, default=1000, help="default: 1000")
-    parser.add_argument("--modes", default=modes, help=f"default: {modes}. There are also {' and '.join(SIMULATED)}")
+    parser.add_argument("--modes", default=modes, help=f"default: {modes}. There are also {', '.join(SIMULATED)}")
     parser.add_argument("--every-mode", action="store_true", help="run each query in all the modes, not just one")
     parser.add_argument("--max-reports", type=int, default=10, help="findings to print of each outcome; default: 10")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the tables of printed findings here")

@@ -23,8 +23,9 @@ MODES = {
     "rules": "--device cpu --partitions 3",
     "simulator": "--device gpu --partitions 2",
     "simulator-cached": "--device gpu --partitions 2",
+    "simulator-strict": "--gpu-strict --partitions 2",
 }
-SIMULATED = ("simulator", "simulator-cached")
+SIMULATED = ("simulator", "simulator-cached", "simulator-strict")
 # It only keeps a failure from being a hang.
 TIMEOUT_SECONDS = 120
 INTERNAL = re.compile(r"^TIMEOUT|\((Internal|Unknown|DeadlineExceeded); |(?i:internal error|panic)")

@@ -23,7 +23,7 @@ class Report:
             return False
         if outcome is not Outcome.WRONG:
             self.kinds[verdict.kind()] += 1
-        if self.kinds[verdict.kind()] > 1 or self.printed[outcome] >= self.max_reports:
+        if outcome is Outcome.FALLBACK or self.kinds[verdict.kind()] > 1 or self.printed[outcome] >= self.max_reports:
             return False
         self.printed[outcome] += 1
         query, verdict = trial.shrunk(verdict, duckdb) if self.shrinks else (trial.query, verdict)
@@ -35,7 +35,8 @@ class Report:
         print()
         for (outcome, message), count in self.kinds.most_common():
             print(f"{count:6} {outcome.value}: {message}")
-        print(", ".join(f"{self.outcomes[outcome]} {outcome.value}" for outcome in Outcome))
+        shown = [outcome for outcome in Outcome if outcome is not Outcome.FALLBACK or self.outcomes[outcome]]
+        print(", ".join(f"{self.outcomes[outcome]} {outcome.value}" for outcome in shown))
 
     def passes(self) -> bool:
         compared = self.outcomes.total() - self.outcomes[Outcome.SKIPPED]

@@ -16,6 +16,7 @@ class Outcome(Enum):
     INTERNAL = "internal"
     REFUSED = "refused"
     SKIPPED = "skipped"
+    FALLBACK = "would fall back"
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class Trial:
     def judge(self, expected: list[Row]) -> Verdict:
         answer = self.server.run(self.query, self.disabled_rule)
         if isinstance(answer, Failure):
+            if fallback := re.search(r"cannot run on the GPU: (.*)\. To allow", answer.message):
+                return Verdict(Outcome.FALLBACK, fallback[1])
             return Verdict(Outcome.INTERNAL if answer.is_internal else Outcome.REFUSED, answer.message)
         detail = self.differs(expected, rows(answer))
         return Verdict(Outcome.WRONG, detail) if detail else Verdict(Outcome.AGREED)

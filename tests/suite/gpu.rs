@@ -104,14 +104,14 @@ fn strict_turns_any_fallback_into_an_error() {
 fn the_share_of_a_file_is_told_without_a_gpu_and_nothing_is_written() {
     let folder = tempfile::tempdir().unwrap();
     let sql = "CREATE TABLE t AS SELECT value + 1 AS n FROM range(1000000000000);\n\
-               COPY (SELECT n, rank() OVER (ORDER BY n % 5) AS r FROM t WHERE n % 2 = 0) TO 'out';\n\
+               COPY (SELECT n, count(DISTINCT n) OVER (ORDER BY n % 5) AS r FROM t WHERE n % 2 = 0) TO 'out';\n\
                SELECT max(r) FROM 'out/';";
     std::fs::write(folder.path().join("job.sql"), sql).unwrap();
     let report =
         swathe().current_dir(folder.path()).args(["doctor", "--format", "json", "--gpu-share", "job.sql"]).succeeds();
     let report: Value = serde_json::from_str(&report).unwrap();
     assert!(report[0]["statement"] == "job.sql:1" && report[0]["percent"] == 100, "{report}");
-    assert_eq!(report[1]["why_not"], "BoundedWindowAggExec: windows have no GPU kernel");
+    assert_eq!(report[1]["why_not"], "BoundedWindowAggExec: DISTINCT in a window has no GPU kernel");
     assert_eq!(report[2]["percent"], 100);
     assert_eq!(report[3]["operators"].as_u64().unwrap() - report[3]["on_gpu"].as_u64().unwrap(), 1);
     assert_eq!(entries(folder.path()), ["job.sql"]);

@@ -1,12 +1,11 @@
 //! Random queries give the same rows, or both fail, on the simulated GPU and on the CPU.
 
-use swathe::Session;
-use swathe::arrow::array::{ArrayRef, RecordBatch};
-use swathe::arrow::util::display::array_value_to_string;
+use swathe::arrow::array::RecordBatch;
+use swathe::{ByteSize, Session};
 
 use crate::modes::{GPU, LOCAL};
 use crate::random_sql::{Random, Values};
-use crate::rows::execute;
+use crate::rows::{cases, exact, execute};
 
 /// Every digit of every value, and whether a kernel made them with no help from the CPU.
 async fn outcome(session: &Session, table: &[RecordBatch], sql: &str) -> (Result<Vec<String>, String>, bool) {
@@ -19,13 +18,8 @@ async fn run(session: &Session, sql: &str) -> (Result<Vec<String>, String>, bool
         Ok(result) => result,
         Err(error) => return (Err(error.to_string()), false),
     };
-    let line = |batch: &RecordBatch, row| {
-        let cell = |column: &ArrayRef| column.is_valid(row).then(|| array_value_to_string(column, row).unwrap());
-        format!("{:?}", batch.columns().iter().map(cell).collect::<Vec<_>>())
-    };
-    let mut lines: Vec<_> =
-        batches.iter().flat_map(|batch| (0..batch.num_rows()).map(|row| line(batch, row))).collect();
-    if !sql.contains("ORDER BY") {
+    let mut lines = exact(&batches);
+    if !sql.rsplit(" FROM ").next().unwrap().contains("ORDER BY") {
         lines.sort();
     }
     (Ok(lines), metrics.gpu_operators > 0 && metrics.fallbacks.is_empty())
@@ -33,13 +27,13 @@ async fn run(session: &Session, sql: &str) -> (Result<Vec<String>, String>, bool
 
 /// One bad row sends its whole table to the CPU, which would hide another that the GPU let through. So most tables
 /// have a single row.
-fn compare(seed: u8, query: fn(&mut Random) -> String, rows: usize) {
+fn compare(seed: u8, query: fn(&mut Random) -> String, rows: usize, queries: usize) {
     GPU.run(async |mode| {
         let (gpu, cpu) = (mode.builder().partitions(1), LOCAL.builder().partitions(1));
         let (gpu, cpu) = (gpu.build().await.unwrap(), cpu.build().await.unwrap());
         let mut random = Random::new(seed);
         let (mut runs, mut by_kernels, mut failures) = (0, 0, String::new());
-        for _ in 0..std::env::var("PROPTEST_CASES").map_or(30, |cases| cases.parse().unwrap()) {
+        for _ in 0..cases(queries) {
             let sql = query(&mut random);
             let tables = [
                 (0, Values::Mild),
@@ -82,7 +76,7 @@ fn on_cached_tables() {
             let (gpu, cpu) = (gpu.build().await.unwrap(), cpu.build().await.unwrap());
             let (mut random, mut runs, mut by_kernels) = (Random::new(6), 0, 0);
             let kinds = [Values::Mild, Values::Skewed, Values::Null, Values::Mild, Values::Extreme];
-            for case in 0..std::env::var("PROPTEST_CASES").map_or(10, |cases| cases.parse().unwrap()) {
+            for case in 0..cases(10) {
                 let folder = tempfile::tempdir().unwrap();
                 for (file, rows, values) in [("a", 300, kinds[case % 2]), ("b", 2 * (case % 3) + 1, kinds[case % 5])] {
                     cpu.register("t", &cpu.read_batches(random.table(rows, values)).unwrap()).unwrap();
@@ -97,7 +91,13 @@ fn on_cached_tables() {
                     session.register("t", &session.read_parquet(folder.path()).await.unwrap()).unwrap();
                     session.cache_table("t").await.unwrap();
                 }
-                for query in [Random::projection, Random::aggregation, Random::sort, Random::join] {
+                for query in [
+                    Random::projection,
+                    Random::aggregation,
+                    Random::sort,
+                    Random::join,
+                    [Random::window, Random::summary, Random::text][case % 3],
+                ] {
                     let sql = query(&mut random);
                     let ((found, on_gpu), (right, _)) = (run(&gpu, &sql).await, run(&cpu, &sql).await);
                     assert!(found == right, "case {case}: {sql}\nGPU {found:?}\nCPU {right:?}");
@@ -111,22 +111,58 @@ fn on_cached_tables() {
 
 #[test]
 fn filters_and_projections() {
-    compare(1, Random::projection, 1500);
+    compare(1, Random::projection, 1500, 30);
 }
 
 #[test]
 fn aggregations() {
-    compare(2, Random::aggregation, 1500);
+    compare(2, Random::aggregation, 1500, 30);
 }
 
 #[test]
 fn sorts() {
-    compare(3, Random::sort, 5000);
+    compare(3, Random::sort, 5000, 30);
 }
 
 #[test]
 fn joins() {
-    compare(4, Random::join, 600);
+    compare(4, Random::join, 600, 30);
+}
+
+#[test]
+fn windows() {
+    compare(7, Random::window, 700, 16);
+}
+
+#[test]
+fn grouping_sets_and_quantiles() {
+    compare(8, Random::summary, 700, 12);
+}
+
+#[test]
+fn text_functions_and_hashes() {
+    compare(9, Random::text, 400, 14);
+}
+
+/// Chunks, groups, build sides and sorted rows are all a fraction of the table.
+#[test]
+fn beyond_device_memory() {
+    GPU.run_with(&[("CUDA_SIM_DEVICES", "2")], async |mode| {
+        let (gpu, cpu) =
+            (mode.builder().partitions(2).gpu_memory_limit(ByteSize::kb(150)), LOCAL.builder().partitions(1));
+        let (gpu, cpu, mut random) = (gpu.build().await.unwrap(), cpu.build().await.unwrap(), Random::new(10));
+        let (mut offloaded, count) = (0, cases(20));
+        for case in 0..count {
+            let table = random.table(2500, [Values::Mild, Values::Skewed][case / 4 % 2]);
+            let sql = random.large(case % 4);
+            let ((found, on_gpu), (right, _)) = (outcome(&gpu, &table, &sql).await, outcome(&cpu, &table, &sql).await);
+            assert!(found == right && found.is_ok(), "case {case}: {sql}\n{:?}", found.err());
+            let metrics = execute(&gpu, &sql).await.unwrap().1;
+            assert!(on_gpu, "case {case}: {sql}\n{:?}", metrics.fallbacks);
+            offloaded += usize::from(metrics.gpu.bytes_offloaded > 0);
+        }
+        assert!(4 * offloaded >= 3 * count, "{offloaded} of {count}");
+    });
 }
 
 /// To the ten units in the last place that the manual allows.

@@ -32,6 +32,17 @@ fn every_operator_is_on_the_gpu_and_cached_tables_stay_there() {
         for number in 1..=22 {
             let metrics = answers.run(&session, number).await;
             assert!(metrics.fallbacks.is_empty() && metrics.gpu.bytes_in > 1_000, "q{number}: {metrics:?}");
+            assert!(metrics.gpu.pages_decoded > 0 && metrics.gpu.chunks_decoded_on_host == 0, "q{number}: {metrics:?}");
+            if number == 6 {
+                let columns = "('l_quantity', 'l_extendedprice', 'l_discount', 'l_shipdate')";
+                let chunks = format!(
+                    "parquet_metadata('{}/lineitem/*.parquet') WHERE path_in_schema IN {columns}",
+                    data.display()
+                );
+                let stored =
+                    Oracle::start(data).query(&format!("SELECT sum(total_compressed_size)::BIGINT FROM {chunks}"));
+                assert!(metrics.gpu.bytes_in + metrics.gpu.bytes_out <= stored[0].parse::<u64>().unwrap() * 11 / 10);
+            }
             // One island, and another for a scalar subquery, with nothing but scans outside them.
             let plan = explain(&session, &text(number)).await;
             let outside = plan.lines().skip(1).map(str::trim).filter(|line| !line.starts_with('|'));
@@ -109,6 +120,20 @@ fn four_megabytes_are_enough_and_are_not_exceeded() {
         }
         let most = *logged(&log, "memory", 0).iter().max().unwrap();
         assert!(brought_back > 100_000 && (3_000_000..=4_000_000).contains(&most), "{brought_back} {most}");
+    });
+}
+
+/// The largest build side, in query 18, takes about a megabyte.
+#[test]
+fn a_quarter_of_a_megabyte_is_enough_through_the_host() {
+    let (data, log) = (tpch_data(), test_file());
+    GPU.run_with(&[("CUDA_SIM_LOG", &log)], async |mode| {
+        let builder = mode.builder().data(data).gpu_strict(true).gpu_memory_limit(ByteSize::kb(250));
+        let (session, answers, mut offloaded) = (builder.build().await.unwrap(), Answers::new(), 0);
+        for number in [3, 10, 13, 16, 18, 21] {
+            offloaded += usize::from(answers.run(&session, number).await.gpu.bytes_offloaded > 0);
+        }
+        assert!(offloaded >= 3 && *logged(&log, "memory", 0).iter().max().unwrap() <= 250_000, "{offloaded}");
     });
 }
 

@@ -16,7 +16,7 @@ use proptest::test_runner::TestRunner;
 use swathe::{ByteSize, Session};
 
 use crate::modes::LOCAL;
-use crate::rows::{execute, rows, sorted};
+use crate::rows::{execute, query, rows, sorted};
 
 /// `h` is a scrambled number. NULLs are scattered in some columns, and fill whole pages of others.
 const COLUMNS: &[(&str, &str)] = &[
@@ -299,4 +299,28 @@ async fn a_damaged_page_gives_rows_or_names_its_file() {
         }
     }
     assert!(refused > 10);
+}
+
+/// DuckDB refuses these, so the frames are worked out by hand.
+#[test]
+fn a_range_frame_may_reach_past_the_ends_of_its_keys_type() {
+    LOCAL.run(async |mode| {
+        let session = mode.builder().build().await.unwrap();
+        for (kind, least, most) in [
+            ("TINYINT UNSIGNED", "0", "255"),
+            ("INT", "-2147483648", "2147483647"),
+            ("BIGINT", "-9223372036854775808", "9223372036854775807"),
+        ] {
+            let rows =
+                format!("(SELECT CAST(column1 AS {kind}) AS k FROM (VALUES ('{least}'), ('{most}'), (NULL), (NULL)))");
+            for (window, counts) in [
+                ("k NULLS LAST RANGE BETWEEN CURRENT ROW AND 1 FOLLOWING", ["1", "1", "2", "2"]),
+                ("k NULLS FIRST RANGE BETWEEN 1 PRECEDING AND CURRENT ROW", ["1", "1", "2", "2"]),
+                ("k NULLS LAST RANGE BETWEEN 2 PRECEDING AND 1 PRECEDING", ["0", "0", "2", "2"]),
+            ] {
+                let sql = format!("SELECT count(*) OVER (ORDER BY {window}) FROM {rows}");
+                assert_eq!(query(&session, &sql).await, counts, "{sql}");
+            }
+        }
+    });
 }

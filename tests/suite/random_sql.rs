@@ -130,11 +130,11 @@ impl Random {
         Self(TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]))
     }
 
-    fn below(&mut self, bound: usize) -> usize {
+    pub fn below(&mut self, bound: usize) -> usize {
         self.0.next_u32() as usize % bound
     }
 
-    fn pick<'a>(&mut self, choices: &[&'a str]) -> &'a str {
+    pub fn pick<'a>(&mut self, choices: &[&'a str]) -> &'a str {
         choices[self.below(choices.len())]
     }
 
@@ -279,9 +279,21 @@ impl Random {
         format!("({}{test} {} {other})", self.pick(&["", "NOT "]), self.pick(&["AND", "OR"]))
     }
 
-    fn any_expression(&mut self, depth: usize) -> String {
+    pub fn any_expression(&mut self, depth: usize) -> String {
         let kind = self.below(COLUMNS.len());
         self.expression(kind, depth)
+    }
+
+    pub fn any_column(&mut self) -> &'static str {
+        COLUMNS[self.below(COLUMNS.len())].name
+    }
+
+    pub fn any_text(&mut self, depth: usize) -> String {
+        self.expression(TAG, depth)
+    }
+
+    pub fn any_test(&mut self) -> String {
+        self.expression(FLAG, 1)
     }
 
     pub fn projection(&mut self) -> String {

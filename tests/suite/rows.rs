@@ -1,6 +1,6 @@
 //! Results as text that two engines can agree on.
 
-use swathe::arrow::array::{Array, RecordBatch};
+use swathe::arrow::array::{Array, ArrayRef, RecordBatch};
 use swathe::arrow::util::display::array_value_to_string;
 use swathe::{Metrics, Session};
 
@@ -22,6 +22,20 @@ pub fn rows(batches: &[RecordBatch]) -> Rows {
         (0..batch.num_rows()).map(|row| batch.columns().iter().map(|column| cell(column, row)).collect()).collect()
     };
     batches.iter().flat_map(of_batch).collect()
+}
+
+/// A line for each row, with every digit of every value.
+pub fn exact(batches: &[RecordBatch]) -> Vec<String> {
+    let line = |batch: &RecordBatch, row| {
+        let cell = |column: &ArrayRef| column.is_valid(row).then(|| array_value_to_string(column, row).unwrap());
+        format!("{:?}", batch.columns().iter().map(cell).collect::<Vec<_>>())
+    };
+    batches.iter().flat_map(|batch| (0..batch.num_rows()).map(|row| line(batch, row))).collect()
+}
+
+/// How many cases a property test runs, unless `PROPTEST_CASES` says otherwise.
+pub fn cases(default: usize) -> usize {
+    std::env::var("PROPTEST_CASES").map_or(default, |cases| cases.parse().unwrap())
 }
 
 fn trim(number: String) -> String {

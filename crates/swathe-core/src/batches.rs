@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::{ByteViewType, SchemaRef};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, RecordBatchOptions, UInt32Array,
+};
+use datafusion::arrow::compute::take_arrays;
+use datafusion::arrow::datatypes::{ByteViewType, Schema, SchemaRef, UInt32Type};
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::error::Result;
 
@@ -38,6 +41,33 @@ pub fn bytes_of(batch: &RecordBatch) -> usize {
     };
     let bytes = |column| own(column).map_or_else(|_| column.get_array_memory_size(), |own| own + text(column));
     batch.columns().iter().map(bytes).sum()
+}
+
+/// The schema of the parts that [`divide`] gives.
+pub fn without_last_column(schema: &Schema) -> SchemaRef {
+    let fields = schema.fields().split_last().map_or(&[][..], |(_, others)| others);
+    Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()))
+}
+
+/// Divides `batch` by its last column, which has each row's partition and is left out. If the rows of each partition are
+/// side by side already, nothing is copied.
+pub fn divide(batch: &RecordBatch) -> Result<Vec<(usize, RecordBatch)>> {
+    let Some((numbers, columns)) = batch.columns().split_last() else { return Ok(Vec::new()) };
+    let (schema, numbers) = (without_last_column(batch.schema_ref()), numbers.as_primitive::<UInt32Type>().values());
+    let (mut parts, mut start) = (Vec::new(), 0);
+    // Two divided batches may have been joined.
+    if numbers.windows(2).filter(|pair| pair[0] > pair[1]).count() > 1 {
+        let mut order: Vec<_> = (0..numbers.len() as u32).collect();
+        order.sort_by_key(|&row| numbers[row as usize]);
+        let sorted = take_arrays(batch.columns(), &UInt32Array::from(order), None)?;
+        return divide(&batch_of(batch.schema_ref(), sorted, numbers.len())?);
+    }
+    let rows = batch_of(&schema, columns.to_vec(), numbers.len())?;
+    for run in numbers.chunk_by(|a, b| a == b) {
+        parts.push((run[0] as usize, rows.slice(start, run.len())));
+        start += run.len();
+    }
+    Ok(parts)
 }
 
 /// Appends `batch` to `bytes` as a complete Arrow IPC stream.

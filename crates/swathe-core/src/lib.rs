@@ -6,6 +6,7 @@
 //! | Threads, memory and spilling | [`Resources`], [`spill`], [`scratch`], [`batches`] |
 //! | What an operator or a window is | [`OperatorKind`], [`windows`] |
 //! | What values mean, on every device | [`numbers`], [`floats`], [`casts`], [`types`] |
+//! | The hash of buckets, features and a GPU's shuffles | [`buckets`] |
 //! | Reading one version of a file | [`pinned`], [`parquet`] |
 //! | Cached tables | [`cache`] |
 //! | Sending operators to a worker | [`encoding`] |
@@ -14,6 +15,7 @@
 //! [`Layouts`] and [`Sampler`] for a table, and [`Network`], [`Peer`] and [`Ranks`] for a cluster.
 
 pub mod batches;
+pub mod buckets;
 pub mod builtin;
 pub mod cache;
 pub mod casts;
@@ -57,6 +59,7 @@ pub use once::ComputeOnce;
 pub use opaque::{Opaque, PlannedSubtree};
 pub use operator::{
     Operator, OperatorKind, Plan, Registration, columns_of, kept_column, lift_scan_projection, operators, partitions,
+    plain_scan,
 };
 pub use peers::{Network, Peer};
 pub use placement::{Detail, Placed, Placement, Specialised};

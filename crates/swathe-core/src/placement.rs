@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalExpr;
 
 use crate::{Demand, Device, Plan, Usage, operators};
 
@@ -26,6 +27,10 @@ pub trait Placement: Debug + Send + Sync {
 
     /// Moves the supported parts of `plan` to the device. `None` if there is no device, or the plan reads no rows.
     fn place(&self, plan: &Plan, demand: Demand) -> Result<Option<Arc<dyn Placed>>>;
+
+    /// `plan` with each row's `partition` as one more column, if a device can compute that. An island at the top of the
+    /// result gives the rows of each partition side by side.
+    fn dividing(&self, plan: &Plan, partition: Arc<dyn PhysicalExpr>, demand: Demand) -> Option<Plan>;
 
     /// The placement that a process with a device would choose for `plan`. It can be shown, but not run.
     fn preview(&self, plan: &Plan, device: Device) -> Result<Arc<dyn Placed>>;

@@ -21,6 +21,14 @@ pub struct GpuUsage {
     pub bytes_out: u64,
     /// Bytes of the input columns that kernels were given, as they are packed on the device.
     pub bytes_scanned: u64,
+    /// Parquet pages that a device decoded.
+    pub pages_decoded: u64,
+    /// Column chunks of those scans that the host decoded instead.
+    pub chunks_decoded_on_host: u64,
+    /// Bytes of rows that did not fit on a device, and waited on the host.
+    pub bytes_offloaded: u64,
+    /// Rows that a device hashed and divided for a shuffle.
+    pub rows_shuffled: u64,
     /// The time that kernels ran, by the device's clock.
     pub kernel_seconds: f64,
     /// Kernels that were in no cache.
@@ -36,7 +44,14 @@ impl fmt::Display for GpuUsage {
         write!(
             f,
             "launches={launches}, waits={waits}, to_gpu={to}, from_gpu={from}, kernel_seconds={kernel_seconds:.6}"
-        )
+        )?;
+        let others = [
+            ("pages_decoded", self.pages_decoded),
+            ("chunks_decoded_on_host", self.chunks_decoded_on_host),
+            ("bytes_offloaded", self.bytes_offloaded),
+            ("rows_shuffled", self.rows_shuffled),
+        ];
+        others.iter().filter(|(_, count)| *count > 0).try_for_each(|(name, count)| write!(f, ", {name}={count}"))
     }
 }
 
@@ -47,6 +62,10 @@ impl std::ops::AddAssign<&Self> for GpuUsage {
         self.bytes_in += other.bytes_in;
         self.bytes_out += other.bytes_out;
         self.bytes_scanned += other.bytes_scanned;
+        self.pages_decoded += other.pages_decoded;
+        self.chunks_decoded_on_host += other.chunks_decoded_on_host;
+        self.bytes_offloaded += other.bytes_offloaded;
+        self.rows_shuffled += other.rows_shuffled;
         self.kernel_seconds += other.kernel_seconds;
         self.compilations += other.compilations;
         self.compile_seconds += other.compile_seconds;

@@ -5,6 +5,8 @@
 //! calls [`specialise`], which swaps these operators in wherever they apply. Each keeps the schema, partitioning and
 //! order of the operator that it replaces, so the rest of the plan is unaffected.
 //!
+//! For a GPU, [`encoded`] opens and prunes a scan's files in the same way, and gives their pages as they are stored.
+//!
 //! Start reading at `swap`, which chooses the operators, and `operator`, which makes each one a node of the plan.
 
 mod aggregate;
@@ -20,7 +22,7 @@ mod simd;
 mod swap;
 mod window;
 
-pub use parquet::ParquetSampler;
+pub use parquet::{ParquetSampler, encoded};
 pub use swap::specialise;
 
 type Expr = std::sync::Arc<dyn datafusion::physical_expr::PhysicalExpr>;

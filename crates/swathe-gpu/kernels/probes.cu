@@ -54,6 +54,7 @@ INLINE Span find_span(const Args& args, int at, u64 word) {
 // A *mark* is a byte that says whether a row of the build side found a match. This says whether it was unset. It reads
 // first, or threads would queue to write the mark of a frequent key.
 INLINE bool set_mark(const Args& args, int at, u32 row) {
+  if (args[ARG_IS_SIZING]) return true;
   u8* mark = args.array<u8>(at + INDEX_MARKS) + row;
   if (load_cached(mark)) return false;
   store_relaxed(mark, (u8)1);

@@ -6,6 +6,8 @@
 
 INLINE u32 lane() { return threadIdx.x % WARP_THREADS; }
 INLINE u32 warp() { return threadIdx.x / WARP_THREADS; }
+// Consecutive numbers go to different blocks, so that the longest jobs, which come first, are spread over the device.
+INLINE u64 warp_number() { return (u64)warp() * gridDim.x + blockIdx.x; }
 // How many of the lanes in `mask` come before this one.
 INLINE u32 lanes_before(u32 mask) { return __popc(mask & ((1U << lane()) - 1)); }
 

@@ -32,21 +32,23 @@ INLINE u64 prefix_of(const Args& args, u32 row) {
   return flags & KEY_DESCENDING ? ~prefix : prefix;
 }
 
+// Below, at or above zero, as row `x` comes before, with or after row `y` by the key whose words start at `at`.
+INLINE int compare_key(const Args& args, int at, u32 x, u32 y) {
+  u64 flags = args[at + 2];
+  bool x_valid = is_valid(args, at, x), y_valid = is_valid(args, at, y);
+  if (!x_valid || !y_valid) return flags & KEY_NULLS_FIRST ? x_valid - y_valid : y_valid - x_valid;
+  int order = flags & KEY_TEXT      ? compare_text(load<u128>(args, at, x), load<u128>(args, at, y))
+              : flags & KEY_DECIMAL ? compare(load<i128>(args, at, x), load<i128>(args, at, y))
+                                    : compare(load<u64>(args, at, x), load<u64>(args, at, y));
+  return flags & KEY_DESCENDING ? -order : order;
+}
+
 INLINE bool comes_before(const Args& args, Item a, Item b) {
   if (a.prefix != b.prefix) return a.prefix < b.prefix;
-  u32 x = (u32)a.row, y = (u32)b.row;
 #pragma unroll 1
-  for (int at = ARG_FIRST_KEY; at < ARG_FIRST_KEY + 3 * (int)args[ARG_KEYS]; at += 3) {
-    u64 flags = args[at + 2];
-    bool x_valid = is_valid(args, at, x), y_valid = is_valid(args, at, y);
-    if (x_valid != y_valid) return y_valid == (bool)(flags & KEY_NULLS_FIRST);
-    if (!x_valid) continue;
-    int order = flags & KEY_TEXT      ? compare_text(load<u128>(args, at, x), load<u128>(args, at, y))
-                : flags & KEY_DECIMAL ? compare(load<i128>(args, at, x), load<i128>(args, at, y))
-                                      : compare(load<u64>(args, at, x), load<u64>(args, at, y));
-    if (order) return (order < 0) != (bool)(flags & KEY_DESCENDING);
-  }
-  return x < y;
+  for (int at = ARG_FIRST_KEY; at < ARG_FIRST_KEY + 3 * (int)args[ARG_KEYS]; at += 3)
+    if (int order = compare_key(args, at, (u32)a.row, (u32)b.row)) return order < 0;
+  return (u32)a.row < (u32)b.row;
 }
 
 // Makes runs of SORT_TILE items in shared memory. In each round an item counts those before it in the other run.

@@ -2,9 +2,9 @@
 // merge word by word, either in memory that only one thread uses (`Private`) or in memory that others update too
 // (`Contended`).
 
-struct Row {
-  u64 key[KEY_WORDS];
-  u64 state[STATE_WORDS];
+template <int KEYS, int STATES> struct GroupRow {
+  u64 key[KEYS];
+  u64 state[STATES];
 };
 
 // Adds an integer of several limbs. Each addition propagates its own carry, so the total is exact in any order.

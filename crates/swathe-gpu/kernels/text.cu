@@ -75,13 +75,18 @@ INLINE bool ends_with(u128 text, u128 part) {
   return text_bytes(part) <= text_bytes(text) && matches_at(text, text_bytes(text) - text_bytes(part), part);
 }
 
-INLINE bool contains(u128 text, u128 part) {
-  if (!text_bytes(part)) return true;
+#define NOWHERE (~0U)
+
+// The first position from `at` on where `part` starts.
+INLINE u32 find_text(u128 text, u32 at, u128 part) {
+  if (!text_bytes(part)) return at;
 #pragma unroll 1
-  for (u32 at = 0; (at = find_byte(text, at, text_byte(part, 0))) + text_bytes(part) <= text_bytes(text); at++)
-    if (matches_at(text, at, part)) return true;
-  return false;
+  for (; (at = find_byte(text, at, text_byte(part, 0))) + text_bytes(part) <= text_bytes(text); at++)
+    if (matches_at(text, at, part)) return at;
+  return NOWHERE;
 }
+
+INLINE bool contains(u128 text, u128 part) { return find_text(text, 0, part) != NOWHERE; }
 
 INLINE u32 characters(u128 text) {
   u32 count = 0;
@@ -99,15 +104,21 @@ INLINE u32 advance(u128 text, u32 at, i128 count) {
   return at;
 }
 
-// Characters are counted from 1, and those before the first count towards the length.
-INLINE u128 substring(u128 text, i64 start, i64 length, bool& bad) {
-  bad |= length < 0 || start == (i64)(1ULL << 63);
-  i128 skipped = (i128)start - 1;
-  u32 from = advance(text, 0, skipped), bytes = advance(text, from, length + (skipped < 0 ? skipped : 0)) - from;
+// The bytes of `text` from `from` up to `to`.
+INLINE u128 text_part(u128 text, u32 from, u32 to) {
+  u32 bytes = to - from;
   u128 part = bytes > 12 ? wide(bytes, (u64)text_address(text) + from) : (u128)bytes;
 #pragma unroll 1
   for (u32 i = 0; i < (bytes > 12 ? 4 : bytes); i++) part |= (u128)text_byte(text, from + i) << (32 + 8 * i);
   return part;
+}
+
+// Characters are counted from 1, and those before the first count towards the length.
+INLINE u128 substring(u128 text, i64 start, i64 length, bool& bad) {
+  bad |= length < 0 || start == (i64)(1ULL << 63);
+  i128 skipped = (i128)start - 1;
+  u32 from = advance(text, 0, skipped);
+  return text_part(text, from, advance(text, from, length + (skipped < 0 ? skipped : 0)));
 }
 
 INLINE u128 substring(u128 text, i64 start, bool& bad) {

@@ -55,3 +55,15 @@ INLINE i64 add_months(i32 days, i64 months) {
   i64 last = first_of_month(date.year, date.month + months + 1) - 1;
   return same_day < last ? same_day : last;
 }
+
+// The two words at `at` are where a zone's shifts start among the literals, and their number. Each is a second from which
+// it holds, and then its seconds. The last only ends the list.
+INLINE i64 shifted_in_zone(const Args& args, int at, i64 time, i64 per_second, bool& bad) {
+  const i64* shifts = (const i64*)(args[ARG_LITERALS] + args[at]);
+  i64 second = floor_quotient(time, per_second);
+  u32 low = 0, high = (u32)args[at + 1] - 1;
+  if (second < shifts[0] || second >= shifts[2 * high]) return bad = true, 0;
+#pragma unroll 1
+  while (high - low > 1) (shifts[(low + high) / 2 * 2] <= second ? low : high) = (low + high) / 2;
+  return time + shifts[2 * low + 1] * per_second;
+}

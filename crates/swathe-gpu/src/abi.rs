@@ -44,9 +44,14 @@ shared! {
     ARG_PIECE_COUNT = 6;
     /// In their place, the words of the one piece of any other source.
     ARG_PIECE = 5;
-    /// From here to `ARG_FREE` they depend on the kernel.
+    /// From here to `ARG_ARENA` they depend on the kernel.
     ARG_SINK = 10;
-    ARG_FREE = 16;
+    /// Where new text goes, and that buffer's size.
+    ARG_ARENA = 16;
+    ARG_ARENA_BYTES = 17;
+    /// Set for a launch that only measures its new text.
+    ARG_IS_SIZING = 18;
+    ARG_FREE = 19;
 
     /// Positions among the words of a join's index. The mask is 0 if the table is a bitmap.
     INDEX_TABLE = 0;
@@ -69,6 +74,19 @@ shared! {
     KEY_IS_NULL = 16;
     /// The values of one digit of a radix select.
     SELECT_BINS = 4096;
+
+    /// The children of a node in the tree of a window's aggregates.
+    TREE_FAN_OUT = 8;
+
+    /// What a Parquet page's values are.
+    PAGE_PLAIN = 0;
+    PAGE_CODES = 1;
+    PAGE_RUNS = 2;
+    /// The flags of a column that is decoded from pages.
+    PAGE_SIGNED = 1;
+    PAGE_BIG_ENDIAN = 2;
+    PAGE_TEXT = 4;
+    PAGE_KEEPS_CODES = 8;
 }
 
 /// A multiprocessor has 65,536 registers, and holds at least this many blocks.

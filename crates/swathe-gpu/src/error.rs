@@ -6,8 +6,9 @@ use datafusion::error::DataFusionError;
 pub(crate) enum GpuError {
     #[error("out of GPU memory")]
     OutOfMemory,
-    /// A kernel met a value for which SQL may fail. The CPU then gives its own answer or error.
-    #[error("a value overflowed, did not cast or was divided by zero")]
+    /// A kernel met a value for which SQL may fail, or one that is too rare to have code. The CPU then gives its own answer
+    /// or error.
+    #[error("a value overflowed, did not cast, was divided by zero or is left to the CPU")]
     Arithmetic,
     #[error("{0}")]
     Unsupported(String),

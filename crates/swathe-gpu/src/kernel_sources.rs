@@ -30,8 +30,8 @@ macro_rules! sources {
 
 #[rustfmt::skip]
 sources!(
-    aggregate, columns, emit, indexes, ordering, probes, radix, reduce, scan, sort, states, tables, text, tiles, time,
-    values, visit
+    aggregate, boundaries, columns, decompress, emit, hashes, indexes, ordering, pages, parsing, probes, radix, reduce, scan,
+    sizing, sort, states, strings, tables, text, tiles, time, tree, values, visit, windows
 );
 
 static CHOSEN: LazyLock<(KernelSources, Result<(), String>)> = LazyLock::new(|| {

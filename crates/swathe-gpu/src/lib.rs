@@ -13,7 +13,7 @@
 //! | `run` | Cuts an island into pipelines, and launches them |
 //! | `plan` | Finds the islands, lowers their operators to `ir`, and estimates whether they pay |
 //! | `codegen` | Writes the CUDA source of one pipeline |
-//! | `data` | Tables in device memory, and copying them there and back |
+//! | `data` | Tables in device memory, and copying or decoding them there and back |
 //! | `cuda` | The driver and NVRTC |
 //! | `ir`, `support` | What an island computes, and the tables of what the GPU supports |
 //! | `abi`, `tuning`, `kernel_sources` | The constants, sizes and hand-written CUDA that every kernel is built from |

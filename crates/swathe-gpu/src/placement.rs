@@ -1,9 +1,14 @@
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::plan_datafusion_err;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
+use swathe_core::buckets::PARTITION_OF;
 use swathe_core::{Demand, Detail, Device, Placed, Placement, Plan, Resources, Usage, operators};
 
 use crate::cuda::{self, MemoryBudget};
@@ -84,6 +89,17 @@ impl Placement for GpuPlacement {
             }
         }
         Ok(placed.map(|placed| Arc::new(PlacedPlan { rewritten: placed, device_in_use: !idle }) as _))
+    }
+
+    fn dividing(&self, plan: &Plan, partition: Arc<dyn PhysicalExpr>, demand: Demand) -> Option<Plan> {
+        let column = |(position, field): (usize, &FieldRef)| {
+            ProjectionExpr::new(Arc::new(Column::new(field.name(), position)), field.name())
+        };
+        let mut columns: Vec<_> = plan.schema().fields().iter().enumerate().map(column).collect();
+        columns.push(ProjectionExpr::new(partition, PARTITION_OF));
+        let numbered: Plan = Arc::new(ProjectionExec::try_new(columns, Arc::clone(plan)).ok()?);
+        (demand.device == Device::Gpu && self.device_name().is_some() && plan::is_supported(&numbered))
+            .then_some(numbered)
     }
 
     fn preview(&self, plan: &Plan, device: Device) -> Result<Arc<dyn Placed>> {

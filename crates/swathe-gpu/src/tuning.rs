@@ -62,8 +62,10 @@ sizes! {
     radix_rows = 1 << 16, 1..=1 << 30, ANY;
     /// The most rows that are copied to the device for one launch
     chunk_rows = 1 << 20, 1024..=1 << 30, ANY;
-    /// The most bytes of Arrow batches in such a chunk
+    /// The most bytes of Arrow batches or Parquet pages in such a chunk
     chunk_bytes = 64 << 20, 1 << 16..=1 << 32, ANY;
+    /// The most bytes that a chunk of several row groups takes on the device, once it is decoded
+    decoded_bytes = 1 << 30, 1 << 16..=1 << 36, ANY;
     /// Bytes in a slab of pinned host memory, and so in one copy
     slab_bytes = 4 << 20, 4096..=1 << 30, POWER_OF_TWO;
     /// Slabs that a stream fills before it waits for their copies

@@ -13,7 +13,8 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility, lit, when,
 };
-use swathe_table::{can_hash, find_name, hashes_of};
+use swathe_core::buckets::{can_hash, hashes_of};
+use swathe_table::find_name;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum HashKind {

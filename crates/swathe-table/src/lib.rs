@@ -10,11 +10,10 @@
 //! 4. [`FileTable`] gives that to DataFusion, and `scan` prunes the files by the query's filters.
 //! 5. DataFusion decodes Parquet, and `read` decodes CSV, JSON and Arrow.
 //!
-//! `write` stages Parquet files and commits them atomically. `bucket` and `arranged` let a join or a sort use a table's
+//! `write` stages Parquet files and commits them atomically. `arranged` lets a join or a sort use a table's
 //! stored bucketing and order. All access to bytes goes through `store`.
 
 mod arranged;
-mod bucket;
 mod catalog;
 mod declared;
 mod foreign;
@@ -35,7 +34,6 @@ mod table;
 mod write;
 
 pub use arranged::ArrangedScan;
-pub use bucket::{buckets_of, by_bucket, can_hash, hashes_of, route_function};
 pub use catalog::{DataFolder, ExternalTables, PathTables};
 pub use declared::DeclaredSources;
 pub use format::{Format, stem};

@@ -40,7 +40,7 @@ pub fn make_engine(resources: &Resources, scratch: Option<&Path>) -> Result<Engi
         .with_table_factories(HashMap::from(formats))
         .build();
     state.register_udf(floats::key_function())?;
-    state.register_udf(swathe_table::route_function())?;
+    state.register_udf(swathe_core::buckets::route_function())?;
     for function in swathe_sql::functions().into_iter().chain(swathe_ml::functions()) {
         state.register_udf(function)?;
     }

@@ -32,7 +32,7 @@ impl Layouts for TableLayouts {
         buckets: u32,
         partitions: usize,
     ) -> Result<Partitioning> {
-        swathe_table::by_bucket(keys, schema, buckets, partitions)
+        swathe_core::buckets::by_bucket(keys, schema, buckets, partitions)
     }
 
     fn scan_in_order(&self, scan: &Plan) -> Option<Plan> {

@@ -15,11 +15,12 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{ScalarValue, exec_err, not_impl_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::physical_planning_context::ScalarSubqueryResults;
+use datafusion::physical_plan::Partitioning;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::scalar_subquery::{ScalarSubqueryExec, ScalarSubqueryLink};
 use datafusion::physical_plan::union::UnionExec;
-use swathe_core::{Demand, Plan, operators};
+use swathe_core::{Demand, Device, Plan, buckets, operators};
 use swathe_plan::Engine;
 use swathe_plan::stages::{Fragment, Input};
 
@@ -102,11 +103,30 @@ impl Part {
         swathe_core::encoding::encode(self.seal(&self.root, engine)?, &ClusterCodec::new(engine))
     }
 
+    /// A GPU computes the hash of our buckets, and not DataFusion's. A worker that has none computes the same.
+    fn hashing(&self, from: &Fragment, by: &Partitioning) -> Result<Partitioning> {
+        let schema = from.plan.schema();
+        match by {
+            &Partitioning::Hash(ref keys, count)
+                if self.demand.device == Device::Gpu
+                    && count <= buckets::MAX_BUCKETS as usize
+                    && buckets::partition_under(by).is_none()
+                    && !keys.is_empty()
+                    && keys.iter().all(|key| key.data_type(&schema).is_ok_and(|key| buckets::can_hash(&key))) =>
+            {
+                buckets::by_bucket(keys, &schema, count as u32, count)
+            }
+            _ => Ok(by.clone()),
+        }
+    }
+
     fn seal(&self, fragment: &Fragment, engine: &Engine) -> Result<Plan> {
         let input = |input: &Input| -> Result<Plan> {
             Ok(match input {
                 Input::Scan(scan) => Arc::clone(scan),
-                Input::Shuffle(from, by) => Arc::new(RepartitionExec::try_new(self.seal(from, engine)?, by.clone())?),
+                Input::Shuffle(from, by) => {
+                    Arc::new(RepartitionExec::try_new(self.seal(from, engine)?, self.hashing(from, by)?)?)
+                }
                 Input::Gather(from) => Arc::new(CoalescePartitionsExec::new(self.seal(from, engine)?)),
                 Input::Union(branches) => {
                     UnionExec::try_new(branches.iter().map(|branch| self.seal(branch, engine)).collect::<Result<_>>()?)?

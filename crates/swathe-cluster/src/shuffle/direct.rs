@@ -20,16 +20,33 @@ use datafusion::physical_plan::metrics::Time;
 use datafusion::physical_plan::repartition::BatchPartitioner;
 use futures::TryStreamExt;
 use parking_lot::Mutex;
-use swathe_core::batches::compact_batch;
-use swathe_core::{Plan, partitions};
+use swathe_core::batches::{compact_batch, divide, without_last_column};
+use swathe_core::buckets::partition_under;
+use swathe_core::{Demand, Placement, Plan, partitions};
 
 /// Each task keeps a file open for each partition.
 const MAX_PARTITIONS: usize = 32;
+/// The same, where a device divides the rows and so saves more.
+const MAX_DIVIDED_PARTITIONS: usize = 128;
 
-/// The output partitioning of `writer`, if it has few enough partitions for [`write`].
-pub(crate) fn few_partitions(writer: &Plan) -> Option<Partitioning> {
-    let by = writer.downcast_ref::<SortShuffleWriterExec>()?.shuffle_output_partitioning();
-    (by.partition_count() <= MAX_PARTITIONS).then(|| by.clone())
+/// How rows find their partition.
+#[derive(Clone)]
+pub(crate) enum Division {
+    Hashed(Partitioning),
+    /// Their last column is their partition, of this many. It is not written.
+    Numbered(usize),
+}
+
+/// The plan to run for the rows of `writer`, and how [`write`] divides them, if it has few enough partitions.
+pub(crate) fn division(writer: &Plan, rows: Plan, device: &dyn Placement, demand: Demand) -> (Plan, Option<Division>) {
+    let Some(by) = writer.downcast_ref().map(SortShuffleWriterExec::shuffle_output_partitioning) else {
+        return (rows, None);
+    };
+    let (count, partition) = (by.partition_count(), partition_under(by));
+    match partition.filter(|_| count <= MAX_DIVIDED_PARTITIONS).and_then(|own| device.dividing(&rows, own, demand)) {
+        Some(numbered) => (numbered, Some(Division::Numbered(count))),
+        None => (rows, (count <= MAX_PARTITIONS).then(|| Division::Hashed(by.clone()))),
+    }
 }
 
 struct PartitionFile {
@@ -54,13 +71,17 @@ impl PartitionFile {
 /// Runs all partitions of `rows` at once.
 pub(crate) async fn write(
     rows: Plan,
-    by: Partitioning,
+    by: Division,
     task: &TaskDefinition,
     scratch: &Path,
     context: Arc<TaskContext>,
 ) -> Result<Vec<ShuffleWritePartition>> {
     let compression = context.session_config().ballista_config().shuffle_compression_codec()?;
     let (options, file_id) = (IpcWriteOptions::default().try_with_compression(compression)?, Some(task.task_id.into()));
+    let (schema, count) = match &by {
+        Division::Hashed(by) => (rows.schema(), by.partition_count()),
+        Division::Numbered(count) => (without_last_column(&rows.schema()), *count),
+    };
     let create = |partition: usize| {
         let path = create_shuffle_path(
             scratch,
@@ -71,20 +92,26 @@ pub(crate) async fn write(
             false,
         )?;
         path.parent().map(std::fs::create_dir_all).transpose()?;
-        let file =
-            StreamWriter::try_new_with_options(BufWriter::new(File::create(path)?), &rows.schema(), options.clone())?;
+        let file = StreamWriter::try_new_with_options(BufWriter::new(File::create(path)?), &schema, options.clone())?;
         let written = ShuffleWritePartition { partition_id: partition as u64, file_id, ..Default::default() };
         Ok(Mutex::new(PartitionFile { file, written }))
     };
-    let outputs: Arc<[_]> = (0..by.partition_count()).map(create).collect::<Result<_>>()?;
+    let outputs: Arc<[_]> = (0..count).map(create).collect::<Result<_>>()?;
 
     let mut running = JoinSet::<Result<()>>::new();
     for partition in 0..partitions(&rows) {
         let (mut batches, outputs) = (rows.execute(partition, Arc::clone(&context))?, Arc::clone(&outputs));
-        let mut partitioner = BatchPartitioner::try_new(by.clone(), Time::new(), partition, partitions(&rows))?;
+        let mut partitioner = match by.clone() {
+            Division::Hashed(by) => Some(BatchPartitioner::try_new(by, Time::new(), partition, partitions(&rows))?),
+            Division::Numbered(_) => None,
+        };
         running.spawn(async move {
             while let Some(batch) = batches.try_next().await? {
-                partitioner.partition(batch, |output, part| outputs[output].lock().add(&compact_batch(&part)?))?;
+                let add = |output: usize, part: RecordBatch| outputs[output].lock().add(&compact_batch(&part)?);
+                match &mut partitioner {
+                    Some(partitioner) => partitioner.partition(batch, add)?,
+                    None => divide(&batch)?.into_iter().try_for_each(|(output, part)| add(output, part))?,
+                }
             }
             Ok(())
         });

@@ -102,16 +102,11 @@ impl WorkerState {
 
         let sealed = with_own_readers(Arc::clone(writer.children()[0]), &context.runtime_env())?;
         let plan = self.open(&sealed, fetcher)?;
-        let demand = sealed.downcast_ref::<FragmentExec>().map(|fragment| fragment.sealed.demand());
-        let (plan, placed) = pipeline::for_device(
-            &self.engine,
-            &plan,
-            Output::Partitions,
-            demand.unwrap_or_default(),
-            settings.options(),
-        )?;
+        let demand = sealed.downcast_ref::<FragmentExec>().map(|fragment| fragment.sealed.demand()).unwrap_or_default();
+        let (plan, division) = direct::division(&writer, plan, self.engine.placement.as_ref(), demand);
+        let (plan, placed) = pipeline::for_device(&self.engine, &plan, Output::Partitions, demand, settings.options())?;
         let root = Arc::new(TaskExec { plan, lease, failure: Arc::default() });
-        let written = match direct::few_partitions(&writer) {
+        let written = match division {
             Some(by) => direct::write(Arc::clone(&root) as Plan, by, &task, &self.scratch, context).await,
             None => {
                 let writer = DefaultExecutionEngine::new().create_query_stage_exec(

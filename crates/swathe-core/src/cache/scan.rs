@@ -12,7 +12,7 @@ use datafusion::catalog::memory::MemorySourceConfig;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Statistics, internal_datafusion_err, not_impl_err};
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::datasource::physical_plan::{FileScanConfig, FileScanConfigBuilder};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -52,6 +52,13 @@ fn config_of(scan: &Plan) -> Option<&FileScanConfig> {
 }
 
 impl CachedExec {
+    /// A scan of the same columns from the table's files.
+    pub fn uncached(&self) -> Result<Plan> {
+        let columns = Some(self.table.projection.clone());
+        let config = FileScanConfigBuilder::from(self.table.files.clone()).with_projection_indices(columns)?;
+        Ok(DataSourceExec::from_data_source(config.build()))
+    }
+
     /// Replaces the file scan `wanted`, which reads the columns in `projection` from some of the table's files. `whole`
     /// scans the entire table. Each piece is read by the same partition in every query.
     pub fn replacing(

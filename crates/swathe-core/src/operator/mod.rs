@@ -6,7 +6,7 @@ mod scan_projection;
 
 pub use columns::{columns_of, kept_column};
 pub use kind::{Operator, OperatorKind, Registration};
-pub use scan_projection::lift_scan_projection;
+pub use scan_projection::{lift_scan_projection, plain_scan};
 
 /// A physical operator and everything below it.
 pub type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;

@@ -16,7 +16,7 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, Wi
 
 use crate::Plan;
 use options::{Filtered, WithOptions};
-pub use options::{record_options, restore_window};
+pub use options::{record_options, restore_window, unfiltered};
 
 /// The functions that Swathe treats specially, each named as in SQL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +32,7 @@ pub enum Function {
     Lead,
     FirstValue,
     LastValue,
+    NthValue,
     Count,
     Sum,
     Avg,
@@ -53,6 +54,7 @@ impl Function {
             "lead" => Self::Lead,
             "first_value" => Self::FirstValue,
             "last_value" => Self::LastValue,
+            "nth_value" => Self::NthValue,
             "count" => Self::Count,
             "sum" => Self::Sum,
             "avg" => Self::Avg,
@@ -155,8 +157,7 @@ impl WindowCall {
                 ..Self::plain(aggregate.fun().name(), frame)
             });
         }
-        let standard = window.as_any().downcast_ref::<StandardWindowExpr>()?.get_standard_func_expr();
-        let function = standard.as_any().downcast_ref::<WindowUDFExpr>()?.fun();
+        let function = function_of(window)?.fun();
         let plain = Self::plain(function.name(), frame);
         match function.inner().downcast_ref::<WithOptions>() {
             Some(own) => Some(Self { ignores_nulls: own.ignores_nulls, is_reversed: own.is_reversed, ..plain }),
@@ -175,6 +176,11 @@ pub fn windows_of(plan: &Plan) -> &[Arc<dyn WindowExpr>] {
 pub fn aggregate_of(window: &dyn WindowExpr) -> Option<&AggregateFunctionExpr> {
     let plain = window.as_any().downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
     plain.or_else(|| window.as_any().downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr))
+}
+
+/// The function that `window` computes, if it is no aggregate.
+pub fn function_of(window: &dyn WindowExpr) -> Option<&WindowUDFExpr> {
+    window.as_any().downcast_ref::<StandardWindowExpr>()?.get_standard_func_expr().as_any().downcast_ref()
 }
 
 #[cfg(test)]
@@ -214,7 +220,8 @@ mod tests {
 
     #[tokio::test]
     async fn options_reach_the_physical_plan() -> Result<()> {
-        assert!(planned("sum(x) FILTER (WHERE x > 1) OVER (ORDER BY x)").await?[0].is_filtered);
+        assert!(planned("array_agg(x) FILTER (WHERE x > 1) OVER (ORDER BY x)").await?[0].is_filtered);
+        assert!(!planned("sum(x) FILTER (WHERE x > 1) OVER (ORDER BY x)").await?[0].is_filtered);
         assert!(!planned("max('filter: Some(') OVER (ORDER BY x)").await?[0].is_filtered);
         assert!(planned("lag(x) IGNORE NULLS OVER (ORDER BY x)").await?[0].ignores_nulls);
         let opposed = planned("lag(x) OVER (ORDER BY x), lag(x) OVER (ORDER BY x DESC)").await?;

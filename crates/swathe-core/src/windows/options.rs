@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
-use datafusion::logical_expr::expr::{NullTreatment, WindowFunctionParams};
+use datafusion::logical_expr::expr::{Case, NullTreatment, WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::function::{
     AccumulatorArgs, ExpressionArgs, PartitionEvaluatorArgs, StateFieldsArgs, WindowUDFFieldArgs,
 };
@@ -21,6 +21,29 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr::PhysicalExpr;
 
 use super::Function;
+use crate::floats;
+
+/// Moves the FILTER of an aggregate that ignores NULLs into its argument, as a CASE.
+pub fn unfiltered(mut call: WindowFunction) -> WindowFunction {
+    let name = call.fun.name();
+    if (Function::named(name).skips_nulls() || [floats::MIN, floats::MAX].contains(&name))
+        && let [argument] = &mut call.params.args[..]
+        && let Some(filter) = call.params.filter.take()
+    {
+        *argument = Expr::Case(Case::new(None, vec![(filter, Box::new(std::mem::take(argument)))], None));
+    }
+    call
+}
+
+/// The same for one of a window's columns, which keeps its name.
+fn unfiltered_column(column: Expr) -> Expr {
+    match column.clone().unalias() {
+        Expr::WindowFunction(call) if call.params.filter.is_some() => {
+            Expr::from(unfiltered(*call)).alias(column.qualified_name().1)
+        }
+        _ => column,
+    }
+}
 
 /// Wraps each window function of `plan` that has options or may be reversed.
 pub fn record_options(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -39,7 +62,7 @@ pub fn record_options(plan: LogicalPlan) -> Result<LogicalPlan> {
         Ok(Transformed::yes(Expr::WindowFunction(call)))
     };
     let in_windows = |node: LogicalPlan| match node {
-        LogicalPlan::Window(_) => node.map_expressions(|expr| expr.transform_up(wrap)),
+        LogicalPlan::Window(_) => node.map_expressions(|column| unfiltered_column(column).transform_up(wrap)),
         _ => Ok(Transformed::no(node)),
     };
     plan.transform_up_with_subqueries(in_windows).data()

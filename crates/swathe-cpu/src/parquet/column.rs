@@ -121,7 +121,7 @@ impl ColumnReader {
         Ok(LoadedPage { values, count, before: before.filter(|_| count < rows) })
     }
 
-    fn read_dictionary(&mut self) -> Result<()> {
+    pub fn read_dictionary(&mut self) -> Result<()> {
         if self.dictionary.is_none() {
             let Some(Page::DictionaryPage { buf, num_values, .. }) = self.pages.reader()?.get_next_page()? else {
                 return Err(damaged("a dictionary"));

@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::{FieldRef, Schema};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::physical_plan::parquet::{ParquetAccessPlan, ParquetFileMetrics, RowGroupAccessPlanFilter};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::basic::Encoding;
@@ -18,6 +18,7 @@ use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
 use datafusion::physical_expr::{conjunction_opt, split_conjunction};
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use swathe_core::name_file;
 use swathe_core::parquet::{ParquetFile, is_julian};
 
 use super::Scan;
@@ -32,19 +33,22 @@ const MAX_GROUP_ROWS: i64 = 1 << 27;
 /// A Bloom filter this large means that the column has too many values for its dictionary to rule a row group out.
 const USEFUL_BLOOM_BYTES: i32 = 32 << 10;
 
-enum ColumnLocation {
+#[derive(Clone, Copy)]
+pub(super) enum ColumnLocation {
     /// The column is stored in the file, at this leaf of its schema.
     Stored(usize, Storage),
     /// The column's value comes from the partition folder at this level.
     Folder(usize),
+    /// Only DataFusion's reader can give it, because of its encoding or its type, or because the file lacks it.
+    Other,
 }
 
 pub(super) struct OpenFile {
     pub file: PartitionedFile,
-    bytes: ParquetFile,
-    footer: Arc<ParquetMetaData>,
+    pub bytes: ParquetFile,
+    pub footer: Arc<ParquetMetaData>,
     /// The location of each column that the scan reads.
-    places: Vec<ColumnLocation>,
+    pub places: Vec<ColumnLocation>,
 }
 
 pub(super) fn is_local(config: &FileScanConfig) -> bool {
@@ -52,7 +56,7 @@ pub(super) fn is_local(config: &FileScanConfig) -> bool {
 }
 
 /// Returns `None` if the footer has an invalid offset or size.
-fn byte_range(chunk: &ColumnChunkMetaData) -> Option<Range<u64>> {
+pub(super) fn byte_range(chunk: &ColumnChunkMetaData) -> Option<Range<u64>> {
     let start = u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).ok()?;
     Some(start..start.checked_add(u64::try_from(chunk.compressed_size()).ok()?)?)
 }
@@ -90,11 +94,16 @@ impl OpenFile {
                 Storage::of(&leaves.column(leaf), field.data_type(), wanted.data_type())?,
             ))
         };
-        let places = scan.read.iter().map(place).collect::<Option<_>>()?;
+        let places = scan.read.iter().map(|column| place(column).unwrap_or(ColumnLocation::Other)).collect();
         footer.row_groups().iter().all(|group| (0..=MAX_GROUP_ROWS).contains(&group.num_rows())).then_some(())?;
         let open = Self { file: file.clone(), bytes, footer: Arc::clone(&footer), places };
         let groups = open.prune(scan, &own)?.into_iter().filter(|&group| open.may_have_keys(scan, group)).collect();
         Some((open, groups))
+    }
+
+    /// Whether this reader can decode every column that the scan reads.
+    pub fn is_plain(&self) -> bool {
+        !self.places.iter().any(|place| matches!(place, ColumnLocation::Other))
     }
 
     fn prune(&self, scan: &Scan, own: &Schema) -> Option<Vec<usize>> {
@@ -137,6 +146,7 @@ impl OpenFile {
             let (Some(keys), column) = (keys.get(), condition.columns[0]) else { return true };
             let leaf = match self.places[column] {
                 ColumnLocation::Stored(leaf, _) => leaf,
+                ColumnLocation::Other => return true,
                 ColumnLocation::Folder(level) => {
                     let passes =
                         self.file.partition_values[level].to_array().and_then(|key| condition.evaluate(vec![key], 1));
@@ -155,9 +165,10 @@ impl OpenFile {
         })
     }
 
-    /// Fails if the file has been overwritten, which a decoder may have taken for damage.
-    pub fn check_version(&self) -> Result<()> {
-        Ok(self.bytes.on_disk().map_or(Ok(()), |file| file.check())?)
+    /// Names the file in `error`. If it has been overwritten, which a decoder may take for damage, that is the error.
+    pub fn blame(&self, error: DataFusionError) -> DataFusionError {
+        let overwritten = self.bytes.on_disk().and_then(|file| file.check().err());
+        overwritten.map_or_else(|| name_file(self.file.path().as_ref(), error), Into::into)
     }
 
     pub fn rows(&self, group: usize) -> usize {
@@ -165,11 +176,17 @@ impl OpenFile {
     }
 
     pub async fn group<'a>(&self, scan: &'a Scan, group: usize) -> Result<RowGroupReader<'a>> {
+        let inputs = self.inputs(scan, group, &Vec::from_iter(0..self.places.len())).await?;
+        Ok(RowGroupReader::new(scan, inputs, self.rows(group) as u32))
+    }
+
+    /// `columns` are positions among those that the scan reads.
+    pub async fn inputs(&self, scan: &Scan, group: usize, columns: &[usize]) -> Result<Vec<ColumnInput>> {
         let chunks = self.footer.row_group(group);
         let range = |place: &ColumnLocation| {
             if let ColumnLocation::Stored(leaf, _) = place { byte_range(chunks.column(*leaf)) } else { None }
         };
-        let ranges: Vec<_> = self.places.iter().filter_map(range).collect();
+        let ranges: Vec<_> = columns.iter().filter_map(|&column| range(&self.places[column])).collect();
         let mut sources = match self.bytes.on_disk() {
             Some(file) => vec![ChunkSource::Local(Arc::clone(file)); ranges.len()],
             None => {
@@ -183,8 +200,10 @@ impl OpenFile {
         }
         .into_iter();
         let mut inputs = Vec::new();
-        for (place, field) in self.places.iter().zip(scan.read_schema.fields()) {
-            inputs.push(match *place {
+        for &column in columns {
+            let field = scan.read_schema.field(column);
+            inputs.push(match self.places[column] {
+                ColumnLocation::Other => return Err(super::damaged("a column")),
                 ColumnLocation::Folder(level) => ColumnInput::Constant(self.file.partition_values[level].clone()),
                 ColumnLocation::Stored(leaf, storage) => {
                     let (chunk, source) =
@@ -196,6 +215,6 @@ impl OpenFile {
                 }
             });
         }
-        Ok(RowGroupReader::new(scan, inputs, chunks.num_rows() as u32))
+        Ok(inputs)
     }
 }

@@ -5,12 +5,15 @@
 //! chunk, in the encodings `plain` and `hybrid`.
 //!
 //! Only flat columns in the plain and dictionary encodings are supported. Other files go through DataFusion's reader.
+//! `encoded` and `page_list` stop short of decoding, and leave that to another device.
 
 mod column;
 mod conditions;
+pub mod encoded;
 mod file;
 mod hybrid;
 mod page_buffers;
+mod page_list;
 mod pages;
 mod plain;
 mod row_group;
@@ -27,6 +30,7 @@ use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileSource, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::parquet::errors::ParquetError;
 use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
 use datafusion::physical_expr::projection::ProjectionExprs;
@@ -52,6 +56,16 @@ use file::OpenFile;
 
 fn damaged(what: &str) -> DataFusionError {
     ParquetError::General(format!("{what} is not valid")).into()
+}
+
+/// With DataFusion's reader.
+fn read_one_file(
+    mut config: FileScanConfig,
+    file: PartitionedFile,
+    context: &Arc<TaskContext>,
+) -> Result<SendableRecordBatchStream> {
+    (config.file_groups, config.output_partitioning) = (vec![FileGroup::new(vec![file])], None);
+    DataSourceExec::from_data_source(config).execute(0, Arc::clone(context))
 }
 
 /// The files that are still to be opened, and the row groups that are still to be read.
@@ -111,17 +125,31 @@ impl Scan {
         options: &ConfigOptions,
     ) -> Result<Option<Self>> {
         let Some((config, source)) = scan.downcast_to_file_source::<ParquetSource>() else { return Ok(None) };
-        let (table, settings) = (source.table_schema().table_schema(), &source.table_parquet_options().global);
-        let Some(projection) = source.projection() else { return Ok(None) };
-        let predicate = filter.map(|filter| Arc::clone(filter.predicate()));
         // DataFusion's scan reads in the order that suits a top-k, and stops once that has its rows.
         let is_bounded = source
             .filter()
             .is_some_and(|hint| hint.exists(|expr| Ok(expr.is::<DynamicFilterPhysicalExpr>())).unwrap_or(true));
+        if keys.is_empty() && (is_bounded || filter.is_none() && !file::is_local(config)) {
+            return Ok(None);
+        }
+        Self::new(scan, filter, keys, runs_once, options)
+    }
+
+    /// The same, even where DataFusion's scan would be quicker.
+    fn new(
+        scan: &DataSourceExec,
+        filter: Option<&FilterExec>,
+        keys: &[(usize, KeyFilter)],
+        runs_once: bool,
+        options: &ConfigOptions,
+    ) -> Result<Option<Self>> {
+        let Some((config, source)) = scan.downcast_to_file_source::<ParquetSource>() else { return Ok(None) };
+        let (table, settings) = (source.table_schema().table_schema(), &source.table_parquet_options().global);
+        let Some(projection) = source.projection() else { return Ok(None) };
+        let predicate = filter.map(|filter| Arc::clone(filter.predicate()));
         if config.limit.is_some()
             || settings.pushdown_filters
             || options.execution.parquet.pushdown_filters
-            || keys.is_empty() && (is_bounded || filter.is_none() && !file::is_local(config))
             || projection.expr_iter().chain(predicate.clone()).any(|expr| needs_datafusion_reader(&expr))
         {
             return Ok(None);
@@ -199,9 +227,7 @@ impl Scan {
         task: &OperatorTask,
         output: &mut Output,
     ) -> Result<()> {
-        let mut config = self.config.clone();
-        (config.file_groups, config.output_partitioning) = (vec![FileGroup::new(vec![file.clone()])], None);
-        let mut batches = DataSourceExec::from_data_source(config).execute(0, Arc::clone(&task.context))?;
+        let mut batches = read_one_file(self.config.clone(), file.clone(), &task.context)?;
         while let Some(batch) = batches.try_next().await? {
             let mut rows = batch.project(&self.kept)?;
             if let Some(predicate) = &self.predicate {
@@ -232,21 +258,22 @@ impl Operator for Scan {
                     let file = if group.is_none() { work.files.pop_front() } else { None };
                     (group, file)
                 };
-                let named = |file: &PartitionedFile, error| name_file(file.object_meta.location.as_ref(), error);
                 if let Some((file, group)) = group {
                     let read = self.read_group((&file, group), &mut pass_rates, task, output).await;
-                    read.map_err(|error| file.check_version().err().unwrap_or_else(|| named(&file.file, error)))?;
+                    read.map_err(|error| file.blame(error))?;
                     scanned.add(file.rows(group));
                     continue;
                 }
                 let Some(file) = file else { return Ok(()) };
-                match OpenFile::open(self, &file, &task.context.runtime_env()).await {
+                match OpenFile::open(self, &file, &task.context.runtime_env()).await.filter(|(open, _)| open.is_plain())
+                {
                     Some((open, groups)) => {
                         let open = Arc::new(open);
                         work.lock().groups.extend(groups.into_iter().map(|group| (Arc::clone(&open), group)));
                     }
                     None => {
-                        self.read_with_datafusion(&file, task, output).await.map_err(|error| named(&file, error))?
+                        let read = self.read_with_datafusion(&file, task, output).await;
+                        read.map_err(|error| name_file(file.path().as_ref(), error))?
                     }
                 }
             }

@@ -70,17 +70,27 @@ impl ChunkReader for ChunkSource {
     }
 }
 
+/// The size to which a Snappy block says that it grows, if that is possible.
+pub(super) fn snappy_size(block: &[u8]) -> Option<usize> {
+    snap::raw::decompress_len(block).ok().filter(|size| *size <= MAX_SNAPPY_RATIO * block.len())
+}
+
 pub(super) struct Pages {
     source: Arc<ChunkSource>,
     chunk: ColumnChunkMetaData,
-    /// Snappy pages are decompressed here, into pooled buffers, so the page reader is told that they are uncompressed.
+    /// Snappy pages are decompressed here, into pooled buffers.
     is_snappy: bool,
 }
 
 impl Pages {
     pub fn new(source: ChunkSource, chunk: &ColumnChunkMetaData) -> Result<Self> {
+        Self::leaving_compressed(source, chunk, chunk.compression() == Compression::SNAPPY)
+    }
+
+    /// If `leaves`, the page reader is told that the pages are uncompressed, and so gives them as they are.
+    pub fn leaving_compressed(source: ChunkSource, chunk: &ColumnChunkMetaData, leaves: bool) -> Result<Self> {
         let is_snappy = chunk.compression() == Compression::SNAPPY;
-        let compression = if is_snappy { Compression::UNCOMPRESSED } else { chunk.compression() };
+        let compression = if leaves { Compression::UNCOMPRESSED } else { chunk.compression() };
         let chunk = chunk.clone().into_builder().set_compression(compression).build()?;
         Ok(Self { source: Arc::new(source), chunk, is_snappy })
     }
@@ -95,8 +105,7 @@ impl Pages {
         if !self.is_snappy || bytes.is_empty() {
             return Ok(bytes);
         }
-        let size = snap::raw::decompress_len(&bytes).ok().filter(|size| *size <= MAX_SNAPPY_RATIO * bytes.len());
         let decode = |plain: &mut [u8]| snap::raw::Decoder::new().decompress(&bytes, plain).map(drop);
-        size.and_then(|size| filled(size, decode).ok()).ok_or_else(|| damaged("a compressed page"))
+        snappy_size(&bytes).and_then(|size| filled(size, decode).ok()).ok_or_else(|| damaged("a compressed page"))
     }
 }

@@ -21,17 +21,32 @@ const INLINE_BYTES: usize = 12;
 
 /// How a column is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Storage {
+pub enum Storage {
+    /// Booleans.
     Bit,
+    /// Little-endian numbers.
     FourBytes,
+    /// Little-endian numbers.
     EightBytes,
+    /// Decimals of this many bytes.
     BigEndian(usize),
+    /// Each value after its length.
     Text,
 }
 
 impl Storage {
+    /// The bytes of a value, or for text those of its length.
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Bit => 0,
+            Self::FourBytes | Self::Text => 4,
+            Self::EightBytes => 8,
+            Self::BigEndian(width) => width,
+        }
+    }
+
     /// Returns `None` unless this reader can read the column as `wanted`. `stored` is its Arrow type in the file.
-    pub fn of(column: &ColumnDescriptor, stored: &DataType, wanted: &DataType) -> Option<Self> {
+    pub(super) fn of(column: &ColumnDescriptor, stored: &DataType, wanted: &DataType) -> Option<Self> {
         use DataType::*;
         let stored = if let Dictionary(_, values) = stored { values } else { stored };
         Some(match (column.physical_type(), stored, wanted) {
@@ -81,13 +96,7 @@ fn pick<const N: usize, T: ArrowNativeType>(
 impl Plain {
     /// [`Storage::Bit`] has no bytes: its two values are false and true.
     pub fn new(storage: Storage, bytes: Bytes, count: u32) -> Result<Self> {
-        let least = match storage {
-            Storage::Bit => 0,
-            Storage::FourBytes | Storage::Text => 4,
-            Storage::EightBytes => 8,
-            Storage::BigEndian(width) => width,
-        };
-        if bytes.len() < least * count as usize {
+        if bytes.len() < storage.bytes() * count as usize {
             return Err(damaged("a page"));
         }
         let (mut starts, mut at) = (Vec::new(), 0);

@@ -20,7 +20,12 @@ pub(super) enum ColumnInput {
 }
 
 impl ColumnInput {
-    fn read(&mut self, rows: &RowSelection) -> Result<ArrayRef> {
+    /// The end of the rows from `first` on that one read may take.
+    pub fn seek(&mut self, first: u32, group_rows: u32) -> Result<u32> {
+        if let Self::Stored(column) = self { column.seek(first, group_rows) } else { Ok(group_rows) }
+    }
+
+    pub fn read(&mut self, rows: &RowSelection) -> Result<ArrayRef> {
         match self {
             Self::Stored(column) => column.read(rows),
             Self::Constant(value) => value.to_array_of_size(rows.len()),
@@ -58,9 +63,7 @@ impl<'a> RowGroupReader<'a> {
     pub fn read(&mut self, most: usize, pass_rates: &mut [PassRate]) -> Result<Option<RecordBatch>> {
         let mut end = self.next + most.min((self.rows - self.next) as usize) as u32;
         for input in &mut self.inputs {
-            if let ColumnInput::Stored(column) = input {
-                end = end.min(column.seek(self.next, self.rows)?);
-            }
+            end = end.min(input.seek(self.next, self.rows)?);
         }
         let mut rows = RowSelection::All(std::mem::replace(&mut self.next, end)..end);
         for condition in in_order(&self.scan.conditions, pass_rates) {

@@ -38,13 +38,13 @@ impl Sampler for ParquetSampler {
         for place in 0..PLACES {
             let position = (place as f64 + 0.5) / PLACES as f64 * files.len() as f64;
             let path = path_on_disk(&config.object_store_url, &files.get(position as usize)?.object_meta)?;
-            let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(path).ok()?).ok()?;
+            let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(&path).ok()?).ok()?;
             let groups = reader.metadata().num_row_groups();
             let group = (position.fract() * groups as f64) as usize;
-            if groups == 0 || seen.contains(&(position as usize, group)) {
+            if groups == 0 || seen.contains(&(path.clone(), group)) {
                 continue;
             }
-            seen.push((position as usize, group));
+            seen.push((path, group));
             let roots: Vec<_> = names.iter().map(|name| reader.schema().index_of(name).ok()).collect::<Option<_>>()?;
             let mask = ProjectionMask::roots(reader.parquet_schema(), roots);
             let reader = reader.with_projection(mask).with_row_groups(vec![group]).with_batch_size(ROWS_PER_PLACE);

@@ -34,6 +34,10 @@ impl Writer {
                 Ok(result.within(results(a.range, operator, b.range)))
             }
             (ValueKind::Date, Minus) => self.define(ValueKind::LONG, format!("(i64){a} - {b}"), both),
+            (ValueKind::Timestamp { .. }, Minus) => {
+                let code = |bad: &str| format!("narrow<i64>((i128){a} - {b}, {bad})");
+                self.define_fallible(ValueKind::Ticks { bytes: 8 }, code, both)
+            }
             _ => Err(format!("{operator} on dates has no GPU kernel")),
         }
     }

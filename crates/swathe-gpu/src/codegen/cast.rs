@@ -5,7 +5,7 @@ use datafusion::arrow::datatypes::DataType;
 use super::arithmetic::{low_word, scaled};
 use super::value::{Generated, Value, power_of_ten};
 use super::writer::Writer;
-use crate::support::ValueKind::{self, Boolean, Date, Decimal, Float, Integer, Text, Timestamp};
+use crate::support::ValueKind::{self, Boolean, Date, Decimal, Float, Integer, Text, Ticks, Timestamp};
 
 impl Writer {
     /// With `null_on_error`, as for `TRY_CAST`, a value that does not fit becomes NULL and is no fault.
@@ -23,14 +23,17 @@ impl Writer {
         }
         match (value.kind, kind) {
             (Text, Text) | (Boolean, Boolean) => Ok(value.clone()),
-            (Boolean, Integer { .. }) | (Integer { .. } | Float { .. }, Float { .. }) => {
+            (Timestamp { .. } | Ticks { bytes: 8 }, ValueKind::LONG) => self.define(kind, value, &value.valid),
+            (Text, _) => self.parsed(value, kind, null_on_error, false),
+            (_, Text) => self.printed(value),
+            (Boolean, Integer { .. } | Float { .. }) | (Integer { .. } | Float { .. }, Float { .. }) => {
                 Ok(self.define(kind, value, &value.valid)?.within(value.range))
             }
             (Date | Timestamp { .. }, Date | Timestamp { .. }) if !null_on_error => self.cast_time(value, kind),
             (Date, Integer { bytes: 4.., signed: true }) | (Integer { bytes: 4, signed: true }, Date) => {
                 Ok(self.define(kind, value, &value.valid)?.within(value.range))
             }
-            (Integer { .. }, Boolean) => self.define(kind, format!("{value} != 0"), &value.valid),
+            (Integer { .. } | Float { .. }, Boolean) => self.define(kind, format!("{value} != 0"), &value.valid),
             (Integer { .. } | Decimal { .. }, Integer { .. }) => {
                 let unit = power_of_ten(from_scale)?;
                 self.checked(value, kind, null_on_error, |bad| format!("narrow<{cuda}>((i128){value} / {unit}, {bad})"))
@@ -62,7 +65,7 @@ impl Writer {
         }
     }
 
-    fn checked(
+    pub fn checked(
         &mut self,
         from: &Value,
         kind: ValueKind,

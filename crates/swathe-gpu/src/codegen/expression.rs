@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::arrow::datatypes::{DataType, Schema, ToByteSlice};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{ColumnarValue, Operator};
 use datafusion::physical_expr::expressions::{
@@ -53,7 +53,10 @@ impl Writer {
         } else if let Some(literal) = expr.downcast_ref::<Literal>() {
             Ok(Binding::Literal(literal.value().clone()))
         } else {
-            self.tested_on_dictionary(expr).unwrap_or_else(|| self.computed(expr)).map(Binding::Computed)
+            let guard = self.guard.clone();
+            let value = self.tested_on_dictionary(expr).unwrap_or_else(|| self.computed(expr));
+            self.guard = guard;
+            value.or_else(|why| self.computed_on_dictionary(expr, why)).map(Binding::Computed)
         }
     }
 
@@ -122,6 +125,7 @@ impl Writer {
             Operator::GtEq => self.compare(">=", a, b),
             Operator::IsNotDistinctFrom => self.not_distinct(a, b),
             Operator::IsDistinctFrom => self.not_distinct(a, b).and_then(|same| self.not(&same)),
+            Operator::StringConcat => self.concatenated(a, b),
             other => self.arithmetic(other, a, b),
         }
     }
@@ -178,11 +182,9 @@ impl Writer {
         items.sort_by(|a, b| a.partial_cmp(b).unwrap_or(Ordering::Equal));
         let heap = &mut self.program.heap;
         let bits = items.iter().map(|item| literal_bits(item, subject.kind, heap)).collect::<Result<Vec<_>, _>>()?;
-        let start = heap.len().next_multiple_of(16);
-        heap.resize(start, 0);
-        heap.extend(bits.into_iter().flat_map(u128::to_le_bytes));
+        let start = self.add_literals(bits.to_byte_slice());
 
-        let at = self.reserve(&[start as u64, items.len() as u64, u64::from(items.len() == listed)]);
+        let at = self.reserve(&[start, items.len() as u64, u64::from(items.len() == listed)]);
         let search = format!("is_listed<{}>(args, {at}, {subject})", subject.kind.cuda());
         let found = self.define(ValueKind::Boolean, search, true)?;
         self.define(ValueKind::Boolean, &found, format!("{} && ({found} || args[{}])", subject.valid, at + 2))
@@ -211,26 +213,19 @@ impl Writer {
         };
         self.guard = outer;
         for (taken, result) in branches.into_iter().rev() {
-            if result.kind != chosen.kind {
-                return Err("the branches of a CASE have two types".into());
-            }
-            let valid = match result.valid == chosen.valid {
-                true => result.valid.clone(),
-                false => format!("{taken} ? {} : {}", result.valid, chosen.valid),
-            };
-            let range = ValueRange::union(result.range, chosen.range);
-            chosen = self.define(kind, format!("{taken} ? {result} : {chosen}"), valid)?.within(range);
+            chosen = self.choose(&taken.code, &result, &chosen)?;
         }
         Ok(chosen)
     }
 
-    fn like(&mut self, like: &LikeExpr) -> Generated {
-        let (text, pattern) = (self.expression(like.expr())?, self.expression(like.pattern())?);
-        if like.case_insensitive() || (text.kind, pattern.kind) != (ValueKind::Text, ValueKind::Text) {
-            return Err("ILIKE has no GPU kernel".into());
+    /// `a` where `condition` holds, and otherwise `b`.
+    pub fn choose(&mut self, condition: &str, a: &Value, b: &Value) -> Generated {
+        if a.kind != b.kind {
+            return Err("a choice is between values of two types".into());
         }
-        let code = format!("like({text}, {pattern}) != {}", like.negated());
-        self.define(ValueKind::Boolean, code, all_valid([&text, &pattern]))
+        let valid =
+            if a.valid == b.valid { a.valid.clone() } else { format!("{condition} ? {} : {}", a.valid, b.valid) };
+        Ok(self.define(a.kind, format!("{condition} ? {a} : {b}"), valid)?.within(ValueRange::union(a.range, b.range)))
     }
 
     /// A scalar subquery's result is an argument of the kernel. While the planner is only testing for support, the

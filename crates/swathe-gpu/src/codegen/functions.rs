@@ -2,6 +2,7 @@
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::ScalarFunctionExpr;
 use swathe_core::casts::Convert;
 use swathe_core::numbers::arithmetic::operator_of;
@@ -32,6 +33,13 @@ impl Writer {
         let generated = match (function, &arguments[..]) {
             (Function::Float, _) => self.of_floats(name, &arguments, kind),
             (Function::Text, [text, ..]) if text.kind == ValueKind::Text => self.of_text(name, &arguments, kind),
+            (Function::NewText, _) if arguments.iter().all(|text| text.kind.is_text()) => {
+                self.new_text(name, &arguments)
+            }
+            (Function::Hash, _) => self.hash_function(name, call.args(), &arguments, kind),
+            (Function::Extreme, [first, others @ ..]) => {
+                Some(self.extreme(if name == "least" { "<" } else { ">" }, first, others))
+            }
             (Function::Number, [number, ..]) => {
                 let places =
                     call.args().get(1).map_or(Some(0), |places| match literal(places)?.cast_to(&DataType::Int32) {
@@ -49,14 +57,29 @@ impl Writer {
         generated.unwrap_or_else(|| Err(format!("{name} of these arguments has no GPU kernel")))
     }
 
-    /// The functions that the planner puts in for operators, casts and subqueries. `None` for any other.
+    /// The functions that the planner puts in for operators, casts, zones and subqueries. `None` for any other.
     fn planners_call(&mut self, call: &ScalarFunctionExpr) -> Option<Generated> {
         let [first, second] = call.args() else { return None };
         if let Some(convert) = Convert::named(call.name()) {
             // Where the CPU would saturate, the kernel faults and leaves the rows to it.
-            return Some(
-                self.expression(first).and_then(|value| self.cast(&value, call.return_type(), convert == Convert::Try)),
-            );
+            let null_on_error = convert == Convert::Try;
+            return Some(self.expression(first).and_then(|value| match ValueKind::of(call.return_type())? {
+                kind @ ValueKind::Timestamp { .. } if value.kind.is_text() => {
+                    self.parsed(&value, kind, null_on_error, true)
+                }
+                _ => self.cast(&value, call.return_type(), null_on_error),
+            }));
+        }
+        match (call.name(), literal(second)) {
+            ("local_time" | "instant_of", _) => {
+                return Some(self.expression(first).and_then(|time| self.in_zone(call, &time)));
+            }
+            ("add_interval", Some(&ScalarValue::IntervalMonthDayNano(Some(interval)))) => {
+                return Some(
+                    self.expression(first).and_then(|time| self.add_interval(&time, Operator::Plus, interval)),
+                );
+            }
+            _ => {}
         }
         let operator = operator_of(call.name());
         (operator.is_some() || call.name() == SINGLE_ROW.name).then(|| {
@@ -147,18 +170,11 @@ impl Writer {
         })
     }
 
-    fn of_text(&mut self, name: &str, arguments: &[Value], kind: ValueKind) -> Option<Generated> {
-        let valid = all_valid(arguments);
-        let code = match (name, arguments) {
-            ("substr", [text, range @ ..]) if range.iter().all(|bound| bound.kind == ValueKind::LONG) => {
-                let range: String = range.iter().map(|bound| format!("{bound}, ")).collect();
-                return Some(self.define_fallible(kind, |bad| format!("substring({text}, {range}{bad})"), valid));
-            }
-            ("character_length", [text]) => format!("characters({text})"),
-            ("octet_length", [text]) => format!("text_bytes({text})"),
-            (_, [text, part]) if part.kind == ValueKind::Text => format!("{name}({text}, {part})"),
-            _ => return None,
-        };
-        Some(self.define(kind, code, valid))
+    /// NULLs are passed over.
+    fn extreme(&mut self, symbol: &str, first: &Value, others: &[Value]) -> Generated {
+        others.iter().try_fold(first.clone(), |best, next| {
+            let is_better = self.compare(symbol, next, &best)?;
+            self.choose(&format!("(!{} || {})", best.valid, is_better.is_true()), next, &best)
+        })
     }
 }

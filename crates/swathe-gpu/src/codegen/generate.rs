@@ -21,9 +21,13 @@ pub(crate) fn generate(
     builds: &[BuildSide],
     target: Target,
 ) -> Result<Program, Unsupported> {
-    let (writer, parts) = write((origin, source), steps, builds, target)?;
+    let (mut writer, mut parts) = write((origin, source), steps, builds, target, true)?;
+    // Each phase would make the same text again, and a spread once for each match.
+    if writer.program.makes_text && parts.phases != Phases::default() {
+        (writer, parts) = write((origin, source), steps, builds, target, false)?;
+    }
     let Parts { frame, phases, earlier_functions, kernel, row_function } = parts;
-    let Writer { mut program, staged, .. } = writer;
+    let Writer { mut program, staged, libraries, .. } = writer;
     program.threads = frame.threads;
     program.tile_rows = frame.tile_rows(&staged, !phases.sieves.is_empty(), phases.spread.is_some());
     program.most_tiles = frame.most_thread_rows / (program.tile_rows / frame.threads);
@@ -35,6 +39,7 @@ pub(crate) fn generate(
         ("SPREADS", phases.spread.is_some().into()),
     ];
     program.source = abi::prelude(program.words.len(), frame.threads, frame.is_lean)
+        + &libraries.concat()
         + &generated(&defines, &(stage_function(&staged) + &earlier_functions))
         + &kernel_sources().tiles
         + &kernel
@@ -45,7 +50,7 @@ pub(crate) fn generate(
 /// For rows and build sides of which nothing is known. It says whether the pipeline is supported, and what it reads and
 /// gives, and has no source.
 pub(crate) fn generate_trial(origin: Origin, steps: &[Step], target: Target) -> Result<Program, Unsupported> {
-    write((origin, &Source::default()), steps, &[], target).map(|(writer, _)| writer.program)
+    write((origin, &Source::default()), steps, &[], target, false).map(|(writer, _)| writer.program)
 }
 
 struct Parts {
@@ -69,6 +74,7 @@ fn write(
     steps: &[Step],
     builds: &[BuildSide],
     target: Target,
+    has_phases: bool,
 ) -> Result<(Writer, Parts), Unsupported> {
     let (unknown, mut probes) = (BuildSide::default(), 0);
     let with_build = |&step| {
@@ -78,8 +84,7 @@ fn write(
     let pipeline = Steps { origin, source, steps: steps.iter().map(with_build).collect(), target };
     let of_steps = pipeline.steps.iter().map(|(step, (_, build))| Effect::of_step(*step, build));
     let effects: Vec<_> = [Effect::of_origin(origin)].into_iter().chain(of_steps).collect();
-    let is_trial = source.pieces.is_empty();
-    let phases = if is_trial { Phases::default() } else { Phases::new(&effects, target) };
+    let phases = if has_phases { Phases::new(&effects, target) } else { Phases::default() };
 
     let mut writer = Writer::new(Frame::staging_room());
     let repeating = pipeline
@@ -93,8 +98,14 @@ fn write(
     let passed = phases.spread.or(phases.sieves.last().copied()).unwrap_or(0);
     pipeline.apply(&mut writer, (passed, effects.len()), phases.spread.map(|step| (step, Role::Dealt)))?;
     let mut frame = Frame::new(sizes().block_threads);
-    let (kernel, signature) = pipeline.finish(&mut writer, &phases, &mut frame)?;
-    let row_function = format!("{signature} {{\n{}}}", writer.end_function());
+    let (mut kernel, signature) = pipeline.finish(&mut writer, &phases, &mut frame)?;
+    let body = writer.end_function();
+    let mut row_function = format!("{signature} {{\n{body}}}");
+    if writer.program.makes_text {
+        let nowhere = "  Discard sink;\n  u64 position = 0;\n  const bool WRITE = false;";
+        row_function += &format!("\nINLINE void sized_row({ROW}, u32& fault) {{\n{nowhere}\n{body}}}");
+        kernel += &kernel_sources().sizing;
+    }
     Ok((writer, Parts { frame, phases, earlier_functions, kernel, row_function }))
 }
 
@@ -154,6 +165,7 @@ impl Steps<'_> {
                 writer.line("row = (u32)args.array<const u64>(ARG_SOURCE)[2 * (u64)row + 1];");
                 writer.function.scope = Binding::stored((0, table), kinds, "row", None);
             }
+            Origin::Window(window) => writer.read_window(window, self.source)?,
             Origin::Groups(grouping, layout) => {
                 writer.read_keys((grouping, layout), table, has_passed)?;
                 if !matches!(self.target, Target::SameGroups) {
@@ -174,10 +186,12 @@ impl Steps<'_> {
                 let one_for_one = !writer.function.is_selective;
                 let placement = match origin {
                     _ if one_for_one && *phases == Phases::default() => Placement::InPlace,
-                    Origin::Input(_) | Origin::Sorted(_) if storage == Storage::InOrder => Placement::KeepsOrder,
+                    Origin::Input(_) | Origin::Sorted(_) | Origin::Window(_) if storage == Storage::InOrder => {
+                        Placement::KeepsOrder
+                    }
                     _ => Placement::Appends,
                 };
-                writer.program.placement = placement;
+                (writer.program.placement, writer.program.passes) = (placement, if one_for_one { 1 } else { 2 });
                 let defines = [
                     ("ONE_FOR_ONE", one_for_one.into()),
                     ("APPENDS", (placement == Placement::Appends).into()),
@@ -194,6 +208,9 @@ impl Steps<'_> {
                 (writer.pour_group(grouping, layout, frame)?, to_groups)
             }
             (Target::SameGroups, _) => return Err("only groups can be merged with groups".into()),
+            (Target::Leaves(grouping), _) => {
+                (writer.store_leaf(grouping)?, format!("INLINE void pipeline({ROW}, u32& fault)"))
+            }
             (Target::Nothing, _) => {
                 (kernel_sources().visit.clone(), format!("INLINE void pipeline({ROW}, u32& fault)"))
             }

@@ -61,19 +61,21 @@ impl Writer {
     /// Puts the aggregates in scope, after the keys.
     pub fn read_results(&mut self, groups: (&Grouping, &GroupLayout)) -> Result<(), Unsupported> {
         for (formula, kind) in &groups.0.results {
-            let result = self.result(groups, formula, *kind)?;
+            let result = self.result(groups, ("state", groups.0.keys.is_empty()), formula, *kind)?;
             self.function.scope.push(Binding::Computed(result));
         }
         Ok(())
     }
 
-    fn result(
+    /// From the array called `states`. Where `is_plain`, the CPU uses DataFusion's accumulator for one group.
+    pub fn result(
         &mut self,
         (grouping, layout): (&Grouping, &GroupLayout),
+        (states, is_plain): (&str, bool),
         formula: &ResultFormula,
         kind: ValueKind,
     ) -> Generated {
-        let word = |state: usize, offset: usize| format!("state[{}]", layout.slots[state].word + offset);
+        let word = |state: usize, offset: usize| format!("{states}[{}]", layout.slots[state].word + offset);
         let sum_of = |state: usize, bad: &str| match layout.slots[state].words {
             1 => format!("(i128)(i64){}", word(state, 0)),
             2 => format!("(i128)wide({}, {})", word(state, 0), word(state, 1)),
@@ -129,8 +131,8 @@ impl Writer {
             }
             ResultFormula::Variance { state, sample, root } => {
                 let (count, lost) = (word(state, 1), usize::from(sample));
-                // With no keys, DataFusion gives zero for any one value, NaN included.
-                let is_zero = format!("{} && {count} == 1", grouping.keys.is_empty());
+                // That accumulator gives zero for any one value, NaN included.
+                let is_zero = format!("{is_plain} && {count} == 1");
                 let variance =
                     format!("({is_zero} ? 0.0 : as_double({}) / (double)({count} - {lost}))", word(state, 3));
                 self.define(kind, format!("{}{variance}", if root { "sqrt" } else { "" }), format!("{count} > {lost}"))

@@ -92,9 +92,27 @@ impl Writer {
         frame.is_lean = std::ptr::eq(kernel, &sources.reduce)
             && self.index_words.is_empty()
             && self.function.values + layout.state_words <= MAX_LEAN_VALUES;
-        let words = [("KEY_WORDS", layout.key_words(grouping).max(1)), ("STATE_WORDS", layout.state_words)];
+        let source = self.row_type(grouping, &layout) + &generated(&defines, &functions) + kernel;
         self.program.groups = Some(layout);
-        [&generated(&words, ""), &sources.states, &generated(&defines, &functions), kernel].map(String::as_str).concat()
+        source
+    }
+
+    /// Stores the row's states at its position in a window's order. Returns the source of the kernels.
+    pub fn store_leaf(&mut self, grouping: &Grouping) -> Result<String, Unsupported> {
+        let layout = GroupLayout::stored(grouping, std::iter::empty());
+        self.put_keys(grouping, &layout, &[]);
+        for (state, &slot) in grouping.states.iter().zip(&layout.slots) {
+            let input = self.state_input(state)?;
+            self.put_state(state, &input, slot)?;
+        }
+        self.line("if (!args[ARG_IS_SIZING]) store_node(args.array<u64>(ARG_LEVEL), place.row, out.state);");
+        Ok(self.row_type(grouping, &layout) + &generated(&[], &merge(grouping, &layout)) + &kernel_sources().tree)
+    }
+
+    fn row_type(&mut self, grouping: &Grouping, layout: &GroupLayout) -> String {
+        self.uses(&kernel_sources().states);
+        let words = [("KEY_WORDS", layout.key_words(grouping).max(1)), ("STATE_WORDS", layout.state_words)];
+        generated(&words, "typedef GroupRow<KEY_WORDS, STATE_WORDS> Row;")
     }
 
     fn where_true(&mut self, value: Value, filter: Option<&Expr>) -> Generated {
@@ -200,6 +218,11 @@ fn same_key(grouping: &Grouping, is_dense: bool) -> String {
 }
 
 fn merge(grouping: &Grouping, layout: &GroupLayout) -> String {
+    format!("template <class Memory> INLINE void merge(u64* to, const u64* from) {{\n{}}}\n", merging(grouping, layout))
+}
+
+/// Statements that merge the states at `from` into those at `to`, which is a `Memory`.
+pub(super) fn merging(grouping: &Grouping, layout: &GroupLayout) -> String {
     let mut code = String::new();
     for (_, rule, Slot { word, words }) in layout.distinct_slots(grouping) {
         let (whole, one) = (format!("(to + {word}, from + {word})"), format!("(to + {word}, from[{word}])"));
@@ -213,5 +236,5 @@ fn merge(grouping: &Grouping, layout: &GroupLayout) -> String {
             MergeRule::Moments => writeln!(code, "  Memory::template combine<Moments>{whole};"),
         };
     }
-    format!("template <class Memory> INLINE void merge(u64* to, const u64* from) {{\n{code}}}\n")
+    code
 }

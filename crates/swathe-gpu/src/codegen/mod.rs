@@ -9,6 +9,7 @@
 
 mod arithmetic;
 mod calendar;
+mod case_tables;
 mod cast;
 mod cells;
 mod columns;
@@ -20,13 +21,18 @@ mod generate;
 mod group_layout;
 mod group_results;
 mod groups;
+mod hashes;
 mod join;
 mod phases;
 mod pipeline;
 mod program;
 mod store;
+mod text;
+mod text_casts;
 mod value;
+mod window;
 mod writer;
+mod zones;
 
 pub(crate) use generate::{generate, generate_trial};
 pub(crate) use group_layout::{GroupKeys, GroupLayout};

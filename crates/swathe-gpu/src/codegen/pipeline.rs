@@ -3,7 +3,7 @@
 use datafusion::arrow::datatypes::Schema;
 
 use super::group_layout::GroupLayout;
-use crate::ir::{Expr, Grouping, Join, Sort};
+use crate::ir::{Expr, Grouping, Join, Sort, Window};
 use crate::support::ValueKind;
 
 /// Where a pipeline's rows come from.
@@ -13,6 +13,8 @@ pub(crate) enum Origin<'a> {
     Input(&'a Schema),
     /// A table that a kernel wrote, in the order at `ARG_SOURCE`.
     Sorted(&'a [ValueKind]),
+    /// The same for a window's input, with the window's functions as more columns.
+    Window(&'a Window),
     /// The results of an aggregation.
     Groups(&'a Grouping, &'a GroupLayout),
     /// A join's build side after probing. The marks at `ARG_SOURCE` say which rows found a match.
@@ -60,6 +62,8 @@ pub(crate) enum Target<'a> {
     Groups(&'a Grouping, GroupInput, usize),
     /// The origin is groups, and they are merged into a hash table of the same aggregation.
     SameGroups,
+    /// The origin is a window's sorted input, and each row's states become a leaf of its tree.
+    Leaves(&'a Grouping),
     /// No rows come out. The last step only marks a join's build side.
     Nothing,
 }

@@ -5,10 +5,11 @@ use std::fmt::Display;
 
 use datafusion::common::ScalarValue;
 
+use super::case_tables::CaseTable;
 use super::frame::StagedColumn;
 use super::program::Program;
 use super::value::{Generated, Value, from_words};
-use crate::abi::ARG_FREE;
+use crate::abi::{ARG_FREE, VECTOR_BYTES};
 use crate::cuda::Column;
 use crate::data::{InputColumn, literal_bits, literal_range};
 use crate::ir::ValueRange;
@@ -65,12 +66,15 @@ pub(super) struct Writer {
     /// The condition under which SQL evaluates the current expression. A CASE branch that is not taken is still
     /// computed, but cannot fail.
     pub guard: String,
-    /// Where the arguments of each stored column start, and those of each probe's index.
+    /// Where the arguments of each stored column start, and those of each probe's index and each case table.
     pub stored_words: HashMap<(usize, usize), usize>,
     pub index_words: HashMap<usize, usize>,
+    pub case_tables: Vec<(&'static CaseTable, usize)>,
     pub staged: Vec<StagedColumn>,
     /// The bytes of a row that can still be staged. Only the first function sees every row, so only it has any.
     pub staging_room: usize,
+    /// The hand-written files that it needs beside those of every module, each after those that it needs itself.
+    pub libraries: Vec<&'static str>,
     pub program: Program,
 }
 
@@ -82,9 +86,11 @@ impl Writer {
             guard: "true".into(),
             stored_words: HashMap::new(),
             index_words: HashMap::new(),
+            case_tables: Vec::new(),
             staged: Vec::new(),
             staging_room,
-            program: Program { words: vec![0; ARG_FREE], ..Program::default() },
+            libraries: Vec::new(),
+            program: Program { words: vec![0; ARG_FREE], passes: 1, ..Program::default() },
         }
     }
 
@@ -97,6 +103,20 @@ impl Writer {
 
     pub fn line(&mut self, line: impl Display) {
         self.function.code += &format!("  {line}\n");
+    }
+
+    pub fn uses(&mut self, library: &'static str) {
+        if !self.libraries.iter().any(|known| std::ptr::eq(*known, library)) {
+            self.libraries.push(library);
+        }
+    }
+
+    /// Adds `bytes` to the literals, aligned for any type, and gives where they start.
+    pub fn add_literals(&mut self, bytes: &[u8]) -> u64 {
+        let heap = &mut self.program.heap;
+        heap.resize(heap.len().next_multiple_of(VECTOR_BYTES), 0);
+        heap.extend(bytes);
+        (heap.len() - bytes.len()) as u64
     }
 
     /// Drops the row unless `condition` holds.

@@ -29,9 +29,11 @@ pub(crate) enum Encoding {
     Distances {
         base: u64,
     },
-    /// Text with offsets into `heap` for its addresses.
+    /// Text with offsets into `heap` for its addresses. If there are `entries`, those are the text, and each value is a
+    /// position among them.
     Offsets {
         heap: Option<Buffer>,
+        entries: Option<Buffer>,
     },
     Codes(Arc<Dictionary>),
 }
@@ -72,7 +74,7 @@ impl Column {
         let [dictionary, base] = match &self.encoding {
             Encoding::Plain { .. } => [0, 0],
             Encoding::Distances { base } => [0, *base],
-            Encoding::Offsets { heap } => [0, heap.as_ref().map_or(0, Buffer::address)],
+            Encoding::Offsets { heap, entries } => [entries, heap].map(|one| one.as_ref().map_or(0, Buffer::address)),
             Encoding::Codes(dictionary) => dictionary.words(),
         };
         [self.values.address(), self.valid.as_ref().map_or(0, Buffer::address), base, self.shape() as u64, dictionary]
@@ -89,7 +91,7 @@ impl Column {
     /// The bytes of its long text, if it is packed.
     pub fn heap(&self) -> Option<&Buffer> {
         match &self.encoding {
-            Encoding::Offsets { heap } => heap.as_ref(),
+            Encoding::Offsets { heap, .. } => heap.as_ref(),
             Encoding::Codes(dictionary) => dictionary.heap.as_ref(),
             _ => None,
         }
@@ -97,7 +99,10 @@ impl Column {
 
     /// All that a kernel reads of it.
     pub fn buffers(&self) -> impl Iterator<Item = &Buffer> {
-        let entries = self.dictionary().map(|dictionary| &dictionary.entries);
+        let entries = match &self.encoding {
+            Encoding::Offsets { entries, .. } => entries.as_ref(),
+            _ => self.dictionary().map(|dictionary| &dictionary.entries),
+        };
         [Some(&self.values), self.valid.as_ref(), self.heap(), entries].into_iter().flatten()
     }
 

@@ -81,6 +81,13 @@ impl ColumnCache {
         dictionary
     }
 
+    /// The bytes of the columns that no query is reading.
+    pub fn idle_bytes(&self) -> usize {
+        let contents = self.0.lock();
+        let columns = contents.columns.values().map(|entry| &entry.cached.column);
+        columns.filter(|column| !column.values.is_shared()).map(Column::bytes).sum()
+    }
+
     /// Drops the least recently used column that no query is reading, and says whether there was one.
     pub fn evict_one(&self) -> bool {
         let columns = &mut self.0.lock().columns;

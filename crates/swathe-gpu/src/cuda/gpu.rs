@@ -75,6 +75,11 @@ impl Gpu {
         self.memory.free()
     }
 
+    /// The same, if it evicts cached columns.
+    pub fn available_memory(&self) -> usize {
+        self.free_memory() + self.column_cache.idle_bytes()
+    }
+
     /// Whether no island of this shape has run here lately.
     pub fn is_new_island(&self, shape: u64) -> bool {
         let mut known = self.islands.lock();

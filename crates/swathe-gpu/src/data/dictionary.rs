@@ -52,8 +52,8 @@ impl<'a> Coded<'a> {
     }
 
     /// As a column with a dictionary of its own.
-    pub fn upload(self, stream: &Stream) -> GpuResult<Column> {
-        let dictionary = upload_dictionary(stream, &self.values, &DataType::Utf8View)?;
+    pub fn upload(self, stream: &Stream, data_type: &DataType) -> GpuResult<Column> {
+        let dictionary = upload_dictionary(stream, &self.values, data_type)?;
         upload_codes(stream, &self.codes, dictionary)
     }
 

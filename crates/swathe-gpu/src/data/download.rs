@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayData, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, StringViewArray, make_array,
+    ArrayData, ArrayRef, BooleanArray, Int64Array, NullArray, RecordBatch, RecordBatchOptions, StringViewArray,
+    make_array,
 };
 use datafusion::arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 
 use super::table::Table;
-use crate::cuda::Stream;
+use crate::cuda::{Column, Stream};
 use crate::error::{GpuError, GpuResult};
 use crate::support::{SHORT_TEXT_BYTES, ValueKind};
 
@@ -37,6 +38,18 @@ pub(crate) fn download(stream: &Stream, table: &Table, schema: &SchemaRef) -> Gp
     Ok(RecordBatch::try_new_with_options(Arc::clone(schema), arrays, &options)?)
 }
 
+/// The first `rows` of a stored column of integers, dates or timestamps. A NULL becomes some number.
+pub(crate) fn download_integers(stream: &Stream, column: &Column, kind: ValueKind, rows: usize) -> GpuResult<ArrayRef> {
+    let bytes = stream.download(&[(&column.values, rows * column.width)])?.pop().unwrap_or_default();
+    // A packed column has no negative value.
+    let is_signed = column.width == kind.bytes() && !matches!(kind, ValueKind::Integer { signed: false, .. });
+    let number = |value: &[u8]| {
+        let sign = -i64::from(is_signed && value[value.len() - 1] >= 0x80);
+        value.iter().rev().fold(sign, |number, &byte| number << 8 | i64::from(byte))
+    };
+    Ok(Arc::new(bytes.chunks(column.width).map(number).collect::<Int64Array>()))
+}
+
 fn flags(bytes: &[u8]) -> BooleanBuffer {
     BooleanBuffer::collect_bool(bytes.len(), |row| bytes[row] != 0)
 }
@@ -49,6 +62,7 @@ fn array(
     heap: Option<&Buffer>,
 ) -> GpuResult<ArrayRef> {
     Ok(match ValueKind::of(data_type) {
+        _ if data_type.is_null() => Arc::new(NullArray::new(rows)),
         Ok(ValueKind::Boolean) => Arc::new(BooleanArray::new(flags(&values), nulls)),
         Ok(ValueKind::Text) => {
             let in_arrow = |&text: &u128| match text as u32 as usize {

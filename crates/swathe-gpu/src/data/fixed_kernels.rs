@@ -1,4 +1,4 @@
-//! The module of the kernels that are the same for every query, and calls of those in `kernels/tables.cu`.
+//! The modules of the kernels that are the same for every query, and calls of those in `kernels/tables.cu`.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -8,7 +8,7 @@ use super::table::Table;
 use crate::abi;
 use crate::cuda::{Arguments, Buffer, Kernels, Stream};
 use crate::error::GpuResult;
-use crate::kernel_sources::kernel_sources;
+use crate::kernel_sources::{KernelSources, kernel_sources};
 use crate::support::MAX_KEYS;
 use crate::tuning::sizes;
 
@@ -16,12 +16,13 @@ use crate::tuning::sizes;
 const WORDS: usize = 9 + 3 * MAX_KEYS;
 const TEXT_COLUMNS_AT_ONCE: usize = (WORDS - 4) / 2;
 
-/// There are two modules, which compile side by side, and a query that sorts nothing needs only one.
-static TABLES: LazyLock<String> = LazyLock::new(|| module(&kernel_sources().tables, &kernel_sources().indexes));
-static SORTS: LazyLock<String> = LazyLock::new(|| module(&kernel_sources().sort, &kernel_sources().radix));
+/// There are three modules, which compile side by side, and a query need not use all.
+static TABLES: LazyLock<String> = LazyLock::new(|| module(true, |from| vec![&from.tables, &from.indexes]));
+static SORTS: LazyLock<String> = LazyLock::new(|| module(true, |from| vec![&from.sort, &from.radix, &from.boundaries]));
+static PAGES: LazyLock<String> = LazyLock::new(|| module(false, |from| vec![&from.decompress, &from.pages]));
 
-fn module(first: &str, second: &str) -> String {
-    format!("{}{first}\n{second}", abi::prelude(WORDS, sizes().block_threads, true))
+fn module(is_lean: bool, files: fn(&KernelSources) -> Vec<&str>) -> String {
+    abi::prelude(WORDS, sizes().block_threads, is_lean) + &files(kernel_sources()).join("\n")
 }
 
 pub(crate) struct FixedKernels<'a> {
@@ -36,6 +37,10 @@ impl<'a> FixedKernels<'a> {
 
     pub(super) fn of_sorts(stream: &'a Stream) -> GpuResult<Self> {
         Ok(Self { stream, kernels: stream.kernels(&SORTS, sizes().block_threads)? })
+    }
+
+    pub fn of_pages(stream: &'a Stream) -> GpuResult<Self> {
+        Ok(Self { stream, kernels: stream.kernels(&PAGES, sizes().block_threads)? })
     }
 
     /// `held` is what the addresses in `words` point into, and is kept alive for the launch.

@@ -40,13 +40,22 @@ pub(super) fn view(text: &ArrayRef, row: usize, heap: &mut Vec<u8>) -> u128 {
 
 /// The bytes of a long text are added to `heap`.
 pub(crate) fn literal_bits(literal: &ScalarValue, kind: ValueKind, heap: &mut Vec<u8>) -> Result<u128, String> {
-    let array = literal.to_array().map_err(|error| error.to_string())?;
-    let array = in_device_type(&array, kind).map_err(|error| error.to_string())?;
-    Ok(match kind {
-        _ if array.is_null(0) => 0,
-        ValueKind::Text => view(&array, 0, heap),
-        _ => raw(&array, kind).iter().rev().fold(0, |bits, &byte| bits << 8 | u128::from(byte)),
-    })
+    Ok(array_bits(&literal.to_array().map_err(|error| error.to_string())?, kind, heap)?[0])
+}
+
+/// The same for each value of `array`.
+pub(crate) fn array_bits(array: &ArrayRef, kind: ValueKind, heap: &mut Vec<u8>) -> Result<Vec<u128>, String> {
+    let array = in_device_type(array, kind).map_err(|error| error.to_string())?;
+    let values = (kind != ValueKind::Text).then(|| raw(&array, kind));
+    let bits = |row: usize| match &values {
+        _ if array.is_null(row) => 0,
+        None => view(&array, row, heap),
+        Some(values) => values[row * kind.bytes()..][..kind.bytes()]
+            .iter()
+            .rev()
+            .fold(0, |bits, &byte| bits << 8 | u128::from(byte)),
+    };
+    Ok((0..array.len()).map(bits).collect())
 }
 
 /// The range of the one value that has these `bits`. It means nothing for floats and text.

@@ -9,10 +9,11 @@
 use super::counts::Counts;
 use super::fixed_kernels::FixedKernels;
 use super::table::Table;
-use crate::abi::{KEY_DECIMAL, KEY_DESCENDING, KEY_IS_NULL, KEY_TEXT, SELECT_BINS};
+use crate::abi::{KEY_DECIMAL, KEY_DESCENDING, KEY_IS_NULL, KEY_NULLS_FIRST, KEY_TEXT, SELECT_BINS};
 use crate::cuda::{Buffer, Column, Stream};
 use crate::error::GpuResult;
-use crate::ir::ValueRange;
+use crate::ir::{Sort, ValueRange};
+use crate::support::ValueKind;
 use crate::tuning::sizes;
 
 const ITEM_BYTES: usize = 16;
@@ -22,10 +23,9 @@ const SELECT_GAIN: usize = 8;
 /// Each block of a radix pass reads the counts of all the others, so they are few.
 const RADIX_BLOCKS_FOR_A_MULTIPROCESSOR: usize = 4;
 
-/// The first `keep` rows of `table` in the order of its last columns, one for each of `flags`.
-pub(crate) fn sort(stream: &Stream, table: &Table, flags: &[usize], keep: usize) -> GpuResult<Buffer> {
-    let keys = table.columns.values().skip(table.columns.len() - flags.len()).zip(flags.iter().copied()).collect();
-    let sorter = Sorter { kernels: FixedKernels::of_sorts(stream)?, table, keys, keep: keep.min(table.rows) };
+/// The order of the rows of `table` that `by` wants. The keys are its last columns, and it has at least one row.
+pub(crate) fn sort(stream: &Stream, table: &Table, by: &Sort) -> GpuResult<Buffer> {
+    let sorter = Sorter::new(stream, table, by)?;
     if table.rows >= sizes().radix_rows {
         if sorter.keep * SELECT_GAIN <= table.rows {
             let (chosen, rows) = sorter.select()?;
@@ -38,10 +38,10 @@ pub(crate) fn sort(stream: &Stream, table: &Table, flags: &[usize], keep: usize)
     sorter.merge_sort(None, table.rows)
 }
 
-struct Sorter<'a> {
+pub(super) struct Sorter<'a> {
     kernels: FixedKernels<'a>,
     table: &'a Table,
-    keys: Vec<(&'a Column, usize)>,
+    pub keys: Vec<(&'a Column, usize)>,
     keep: usize,
 }
 
@@ -51,13 +51,25 @@ struct Field {
     bits: u32,
 }
 
-impl Sorter<'_> {
-    fn launch(&self, kernel: &str, blocks: usize, words: &[u64], buffers: &[&Buffer]) -> GpuResult {
+impl<'a> Sorter<'a> {
+    pub fn new(stream: &'a Stream, table: &'a Table, by: &Sort) -> GpuResult<Self> {
+        let flags = by.keys.iter().zip(&by.key_kinds).map(|(key, kind)| {
+            let flag = |set: bool, flag: usize| if set { flag } else { 0 };
+            flag(key.options.descending, KEY_DESCENDING)
+                | flag(key.options.nulls_first, KEY_NULLS_FIRST)
+                | flag(kind.is_text(), KEY_TEXT)
+                | flag(matches!(kind, ValueKind::Decimal { .. }), KEY_DECIMAL)
+        });
+        let keys = table.columns.values().skip(table.columns.len() - by.keys.len()).zip(flags).collect();
+        Ok(Self { kernels: FixedKernels::of_sorts(stream)?, table, keys, keep: by.end.min(table.rows) })
+    }
+
+    pub fn launch(&self, kernel: &str, blocks: usize, words: &[u64], buffers: &[&Buffer]) -> GpuResult {
         self.kernels.launch(kernel, blocks, words, self.table.buffers().chain(buffers.iter().copied()))
     }
 
     /// The arguments for `rows`, with zeros where a kernel has its own.
-    fn words(&self, rows: usize, chosen: Option<&Buffer>) -> Vec<u64> {
+    pub fn words(&self, rows: usize, chosen: Option<&Buffer>) -> Vec<u64> {
         let (keep, keys) = (self.keep as u64, self.keys.len() as u64);
         let mut words = vec![0, 0, rows as u64, 0, keep, keys, chosen.map_or(0, Buffer::address), 0, 0];
         words.extend(self.keys.iter().flat_map(|(key, flags)| [key.words()[0], key.words()[1], *flags as u64]));

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::table::Table;
+use super::window_index::WindowIndex;
 use crate::cuda::{Buffer, Column, Dictionary, Encoding};
 use crate::ir::ValueRange;
 
@@ -18,12 +19,15 @@ pub(crate) enum Residency {
 
 #[derive(Default)]
 pub(crate) struct Source {
-    /// Only a cached table has several.
+    /// Only a cached table and a Parquet scan have several.
     pub pieces: Vec<Table>,
     /// The rows to read, counted through all pieces.
     pub rows: Range<usize>,
     /// A sort's order or a join's marks, which goes in `ARG_SOURCE`.
     pub order_or_marks: Option<Buffer>,
+    pub window: Option<WindowIndex>,
+    /// The columns of a chunk that have one dictionary, which kernels may be fitted to.
+    pub coded: Vec<usize>,
     pub residency: Residency,
     /// Whether these are all the rows of their origin.
     pub is_whole: bool,
@@ -44,7 +48,7 @@ pub(crate) struct InputColumn {
 impl Source {
     pub fn new(pieces: Vec<Table>, residency: Residency) -> Self {
         let rows = 0..pieces.iter().map(|piece| piece.rows).sum();
-        Self { pieces, rows, order_or_marks: None, residency, is_whole: residency == Residency::Query }
+        Self { pieces, rows, residency, is_whole: residency == Residency::Query, ..Self::default() }
     }
 
     /// A table that kernels wrote.
@@ -60,7 +64,9 @@ impl Source {
         let columns: Vec<&Column> = self.pieces.iter().filter_map(|piece| piece.columns.get(&position)).collect();
         let range = columns.iter().map(|column| column.range).reduce(ValueRange::union).flatten();
         let Some(first) = columns.first().filter(|_| self.residency == Residency::Cached) else {
-            return InputColumn { range, ..InputColumn::default() };
+            let dictionary =
+                columns.first().filter(|_| self.coded.contains(&position)).and_then(|only| only.dictionary());
+            return InputColumn { range, dictionary: dictionary.cloned(), ..InputColumn::default() };
         };
         let all = |holds: &dyn Fn(&Column) -> bool| columns.iter().all(|column| holds(column));
         let dictionary = first.dictionary().filter(|first| {

@@ -14,12 +14,16 @@ use crate::error::{GpuError, GpuResult};
 use crate::ir::ValueRange;
 use crate::support::ValueKind;
 
-/// Copies `arrays` to the device as one column, to be read once.
-pub(crate) fn upload(stream: &Stream, arrays: &[&ArrayRef]) -> GpuResult<Column> {
+/// Copies `arrays` to the device as one column, to be read once. `None` if it `needs_dictionary`, and has too many values.
+pub(crate) fn upload(stream: &Stream, arrays: &[&ArrayRef], needs_dictionary: bool) -> GpuResult<Option<Column>> {
     let packer = Packer::new(stream, arrays)?;
     // Looking for more values would take longer than it saves.
-    let coded = packer.coded(SHORT_CODES.min(packer.rows / 2));
-    packer.with_nulls(coded.map_or_else(|| packer.values(), |coded| coded.upload(stream))?)
+    let column = match packer.coded(if needs_dictionary { LONG_CODES } else { SHORT_CODES.min(packer.rows / 2) }) {
+        Some(coded) => coded.upload(stream, arrays[0].data_type())?,
+        None if needs_dictionary => return Ok(None),
+        None => packer.values()?,
+    };
+    packer.with_nulls(column).map(Some)
 }
 
 /// The same for a piece of a cached table, whose text goes into `dictionary` if it has few values.
@@ -154,6 +158,6 @@ impl<'a> Packer<'a> {
         let mut heap = Vec::new();
         let views = self.send(|array| (0..array.len()).map(|row| view(array, row, &mut heap)).collect())?;
         let heap = (!heap.is_empty()).then(|| self.stream.upload(&heap)).transpose()?;
-        Ok(Column::new(views, self.kind.bytes(), Encoding::Offsets { heap }))
+        Ok(Column::new(views, self.kind.bytes(), Encoding::Offsets { heap, entries: None }))
     }
 }

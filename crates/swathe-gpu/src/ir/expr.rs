@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::ScalarValue;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::{Column, Literal};
+use datafusion::physical_expr::expressions::{CaseExpr, Column, Literal};
 
 use crate::support::{Unsupported, ValueKind};
 
@@ -21,4 +21,9 @@ pub(crate) fn column(position: usize) -> Expr {
 
 pub(crate) fn literal(expr: &Expr) -> Option<&ScalarValue> {
     expr.downcast_ref::<Literal>().map(Literal::value)
+}
+
+/// `value` where `test` holds, and otherwise NULL.
+pub(crate) fn only_where(test: Expr, value: Expr) -> Result<Expr, Unsupported> {
+    Ok(Arc::new(CaseExpr::try_new(None, vec![(test, value)], None).map_err(|error| error.to_string())?))
 }

@@ -1,11 +1,15 @@
 //! What an island computes. `plan` makes these types from DataFusion's operators, and `codegen` and `run` read them.
 
+mod aggregates;
 mod expr;
 mod grouping;
 mod node;
 mod range;
+mod window;
 
-pub(crate) use expr::{Expr, column, kind_of, literal};
-pub(crate) use grouping::{Grouping, MergeRule, ResultFormula, State};
+pub(crate) use aggregates::GroupingBuilder;
+pub(crate) use expr::{Expr, column, kind_of, literal, only_where};
+pub(crate) use grouping::{Grouping, GroupingSet, MergeRule, ResultFormula, State};
 pub(crate) use node::{Join, Node, Sort};
 pub(crate) use range::ValueRange;
+pub(crate) use window::{Bound, Frame, Window, WindowFunction};

@@ -4,8 +4,9 @@ use datafusion::common::JoinType;
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 
-use super::expr::Expr;
+use super::expr::{Expr, column};
 use super::grouping::Grouping;
+use super::window::Window;
 use crate::support::ValueKind;
 
 /// What an island computes. It knows nothing of partitions: each node sees all of its input's rows.
@@ -22,16 +23,31 @@ pub(crate) enum Node {
     },
     Aggregate(Box<Node>, Grouping),
     Sort(Box<Node>, Sort),
+    Window(Box<Node>, Window),
     Union(Vec<Node>),
 }
 
 impl Node {
+    /// The same rows, for a reader that does not rely on their order.
+    pub fn in_any_order(self) -> Self {
+        let below = |input: Box<Self>| Box::new(input.in_any_order());
+        match self {
+            Self::Sort(input, sort) if !sort.has_limit() => input.in_any_order(),
+            Self::Filter(input, test) => Self::Filter(below(input), test),
+            Self::Project(input, columns) => Self::Project(below(input), columns),
+            Self::Join { build, probe, join } => {
+                Self::Join { build, probe: below(probe), join: Join { keeps_order: false, ..join } }
+            }
+            other => other,
+        }
+    }
+
     /// Whether a filter or a limit at or below it may drop rows.
     pub fn is_reduced(&self) -> bool {
         match self {
             Self::Input(_) => false,
             Self::Filter(..) => true,
-            Self::Project(input, _) | Self::Aggregate(input, _) => input.is_reduced(),
+            Self::Project(input, _) | Self::Aggregate(input, _) | Self::Window(input, _) => input.is_reduced(),
             Self::Join { build, probe, join } => {
                 build.is_reduced() || probe.is_reduced() || join.only_marks() || join.only_tests()
             }
@@ -42,7 +58,7 @@ impl Node {
 }
 
 /// With no keys, every row of the build side is a candidate for every row that probes.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Join {
     /// The left side is the build side.
     pub kind: JoinType,
@@ -51,9 +67,28 @@ pub(crate) struct Join {
     pub nulls_match: bool,
     pub build: Vec<ValueKind>,
     pub probe: Vec<ValueKind>,
+    /// Whether something relies on its rows being in the order of those that probe.
+    pub keeps_order: bool,
 }
 
 impl Join {
+    /// The same pairs, with the other side as the build side.
+    pub fn swapped(&self) -> Self {
+        Self {
+            kind: self.kind.swap(),
+            keys: self.keys.iter().map(|(build, probe)| (probe.clone(), build.clone())).collect(),
+            filter: self.filter.as_ref().map(JoinFilter::swap),
+            build: self.probe.clone(),
+            probe: self.build.clone(),
+            ..self.clone()
+        }
+    }
+
+    /// Whether a row that probes has no effect unless it finds a match.
+    pub fn needs_match(&self) -> bool {
+        !self.pads() && !matches!(self.kind, JoinType::RightAnti | JoinType::RightMark)
+    }
+
     /// Whether build rows are marked when they match, because some are output after probing according to that mark.
     pub fn marks(&self) -> bool {
         self.only_marks() || matches!(self.kind, JoinType::Left | JoinType::Full)
@@ -75,7 +110,7 @@ impl Join {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Sort {
     pub keys: Vec<PhysicalSortExpr>,
     /// One for each key.
@@ -84,4 +119,16 @@ pub(crate) struct Sort {
     /// The rows from `skip` up to `end` come out.
     pub skip: usize,
     pub end: usize,
+}
+
+impl Sort {
+    /// By the last of `columns`.
+    pub fn by_last(columns: Vec<ValueKind>) -> Self {
+        let keys = vec![PhysicalSortExpr::new_default(column(columns.len() - 1))];
+        Self { keys, key_kinds: columns[columns.len() - 1..].to_vec(), columns, skip: 0, end: usize::MAX }
+    }
+
+    pub fn has_limit(&self) -> bool {
+        self.skip > 0 || self.end < usize::MAX
+    }
 }

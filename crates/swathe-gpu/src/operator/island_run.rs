@@ -6,7 +6,7 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -30,7 +30,7 @@ use tokio_util::sync::CancellationToken;
 use super::result_buffer::ResultBuffer;
 use super::state::{IslandState, strict_error};
 use crate::error::GpuError;
-use crate::run::{Executor, Feed, slices};
+use crate::run::{Executor, Feed, Setting, slices};
 
 pub(super) struct IslandRun {
     pub state: Arc<IslandState>,
@@ -78,21 +78,23 @@ impl IslandRun {
         };
         let cancelled = CancellationToken::new();
         let _when_dropped = cancelled.clone().drop_guard();
-        let mut run = Executor {
+        let has_offloaded = Arc::new(AtomicBool::new(false));
+        let mut run = Executor::new(Setting {
             island: Arc::clone(island),
             inputs: self.inputs.clone(),
             context: Arc::clone(&self.context),
             gpus,
             meter: Arc::clone(meter),
             cancelled,
-            interrupted: None,
-        };
+            spilled_bytes: MetricBuilder::new(metrics).spilled_bytes(0),
+            has_offloaded: Arc::clone(&has_offloaded),
+        });
         let ((sender, mut parts), (ended, end)) = (mpsc::channel(1), oneshot::channel());
         let (own_schema, runtime) = (Arc::clone(schema), Handle::current());
         // It gets a thread of its own. On one of the runtime's blocking threads, it could deadlock waiting for another.
         std::thread::Builder::new().name("swathe-gpu".into()).stack_size(STACK_BYTES).spawn(move || {
             let _inside = runtime.enter();
-            let outcome = catch_unwind(AssertUnwindSafe(|| run.finish(own_schema, sender)));
+            let outcome = catch_unwind(AssertUnwindSafe(|| run.finish(&own_schema, sender)));
             let outcome = outcome.unwrap_or_else(|panic| Err(GpuError::Input(describe_panic(&*panic))));
             let _ = ended.send(outcome.err().map(|error| (error, run.interrupted)));
         })?;
@@ -102,7 +104,7 @@ impl IslandRun {
         let mut buffer = ResultBuffer::new(Arc::clone(schema), &self.context, metrics);
         while let Some(part) = parts.recv().await {
             let batches = slices(part.clone(), self.context.session_config().batch_size());
-            if island.streamed.is_some() {
+            if island.streamed.is_some() && !has_offloaded.load(Ordering::Relaxed) {
                 ran.store(true, Ordering::Relaxed);
                 self.send(stream::iter(batches).map(Ok)).await?;
             } else {
@@ -116,7 +118,13 @@ impl IslandRun {
             ran.store(true, Ordering::Relaxed);
             self.send(buffer.release()).await?;
         }
-        Ok(failed)
+        // The rows that were buffered are lost, so no input can be taken up where it stopped.
+        let is_of_use =
+            |error: &GpuError| matches!(error, GpuError::Cancelled) || !has_offloaded.load(Ordering::Relaxed);
+        Ok(failed.map(|(error, feed)| {
+            let feed = feed.filter(|_| is_of_use(&error));
+            (error, feed)
+        }))
     }
 
     async fn on_cpu(&self, interrupted: Option<(usize, Feed)>) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Whether an island would be quicker than the CPU. Both read the same scans, so decoding is left out.
+//! Whether an island would be quicker than the CPU. Reading files is left out, since both do that.
 //!
 //! The device's figures are measured, but the CPU's and the numbers of rows are estimates. So the GPU is chosen only if it
 //! is estimated to be twice as fast.
@@ -6,6 +6,7 @@
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use swathe_core::cache::CachedExec;
 use swathe_core::{Plan, operators};
+use swathe_cpu::encoded::scan_below;
 
 use super::device_costs::DeviceCosts;
 use super::island::{CpuPlan, Island};
@@ -22,6 +23,9 @@ const KEY: f64 = 12.0;
 const STATE: f64 = 3.0;
 const SORT: f64 = 150.0;
 const TOP_K: f64 = 4.0;
+const WINDOW_FUNCTION: f64 = 20.0;
+/// For each value of a Parquet scan. It is low, since the CPU's scan decodes little of the rows that a filter drops.
+const DECODE: f64 = 2.0;
 
 // Nanoseconds for each byte.
 const PACKING_ON_ONE_CORE: f64 = 0.2;
@@ -86,6 +90,8 @@ impl Work {
         let (rows, each, left) = match node {
             Node::Input(input) => {
                 let (input, rows) = (&inputs[*input], rows(&inputs[*input])?);
+                let decoded = scan_below(input).map_or(0, |scan| scan.schema().fields().len());
+                self.on_one_core += rows * DECODE * decoded as f64;
                 self.cached |= input.is::<CachedExec>();
                 self.bytes_in += if input.is::<CachedExec>() { 0.0 } else { rows * row_bytes(input) };
                 return Some(rows);
@@ -111,6 +117,10 @@ impl Work {
                 self.pipelines += 1.0;
                 // Most groupings leave few rows, and one that does not costs the CPU far more than is counted here.
                 (self.add(input, inputs)?, each, 0.0)
+            }
+            Node::Window(input, window) => {
+                self.pipelines += 2.0;
+                (self.add(input, inputs)?, SORT + WINDOW_FUNCTION * window.functions.len() as f64, 1.0)
             }
             Node::Sort(input, sort) => {
                 let rows = self.add(input, inputs)?;

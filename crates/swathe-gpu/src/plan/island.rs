@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
-use datafusion::physical_expr::AcrossPartitions;
 use datafusion::physical_expr::expressions::{Column, Literal};
+use datafusion::physical_expr::{AcrossPartitions, ScalarFunctionExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
@@ -14,8 +14,11 @@ use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use swathe_core::buckets::PARTITION_OF;
 use swathe_core::{OperatorKind, Plan, lift_scan_projection, operators, partitions};
+use swathe_cpu::encoded::scan_below;
 
+use super::aggregations::aggregation;
 use super::cpu_operators::{with_children, without_runtime_filter};
 use super::lower::{self, LoweredOperator};
 use crate::ir::{Node, Sort};
@@ -61,6 +64,10 @@ pub(crate) struct Island {
     /// The input whose rows are processed independently, so that the CPU can take over at any of them. If there is
     /// none, the result is buffered until it is complete.
     pub streamed: Option<usize>,
+    /// For each input, the Parquet scan that it is, if the device can decode that.
+    pub scans: Vec<Option<Plan>>,
+    /// Whether its last column is each row's partition in a shuffle, by which the rows are to be divided.
+    pub divides: bool,
     /// The nanoseconds that it would take one core, if the cost model chose it.
     pub estimated_work: Option<f64>,
     /// For each input, whether an island below has scattered its rows.
@@ -88,7 +95,7 @@ impl Island {
             return if computes { Err("the operator above needs its partitions kept apart".into()) } else { Ok(None) };
         }
         if let Some(order) = plan.output_ordering().filter(|_| needs_order && !subtree.ordered) {
-            subtree.node = Node::Sort(Box::new(subtree.node), lower::sort(order, &plan.schema())?);
+            subtree.node = Node::Sort(Box::new(subtree.node.in_any_order()), lower::sort_after(plan, order)?);
         }
         let repeatable = |streamed: &usize| {
             inputs.iter().enumerate().all(|(position, input)| position == *streamed || is_repeatable(input))
@@ -99,6 +106,8 @@ impl Island {
                 node: subtree.node,
                 cpu_plan: subtree.cpu_plan,
                 streamed,
+                scans: inputs.iter().map(|input| scan_below(input).cloned()).collect(),
+                divides: numbers_partitions(plan),
                 estimated_work: None,
                 scattered: Vec::new(),
             },
@@ -129,6 +138,11 @@ impl Island {
     }
 }
 
+fn numbers_partitions(plan: &Plan) -> bool {
+    let last = plan.downcast_ref::<ProjectionExec>().and_then(|projection| projection.expr().last());
+    last.and_then(|last| last.expr.downcast_ref::<ScalarFunctionExpr>()).is_some_and(|call| call.name() == PARTITION_OF)
+}
+
 fn streamed_input(node: &Node) -> Option<usize> {
     match node {
         Node::Input(input) => Some(*input),
@@ -142,8 +156,10 @@ fn has_limit(node: &Node) -> bool {
     match node {
         Node::Input(_) => false,
         Node::Filter(input, _) | Node::Project(input, _) | Node::Aggregate(input, _) => has_limit(input),
+        // It settles ties in its own way, as a limit does.
+        Node::Window(..) => true,
         Node::Join { build, probe, .. } => has_limit(build) || has_limit(probe),
-        Node::Sort(input, sort) => sort.skip > 0 || sort.end < usize::MAX || has_limit(input),
+        Node::Sort(input, sort) => sort.has_limit() || has_limit(input),
         Node::Union(branches) => branches.iter().any(has_limit),
     }
 }
@@ -194,13 +210,26 @@ fn only_selects_columns(plan: &Plan) -> bool {
 
 fn absorb_computing(plan: &Plan, inputs: &mut Vec<Plan>) -> Result<Subtree, Unsupported> {
     let mut lowered = lower::operator(plan)?;
-    let children: Vec<_> = plan.children().into_iter().map(|child| absorb_or_input(child, inputs)).collect();
+    let mut children: Vec<_> = plan.children().into_iter().map(|child| absorb_or_input(child, inputs)).collect();
+    // The keys of an order may be dropped here, while an ORDER BY that was found needless still relies on it.
+    let orders = plan.children().into_iter().zip(plan.maintains_input_order()).zip(&mut children);
+    for ((planned, _), child) in orders.filter(|((_, keeps), child)| *keeps && !child.ordered && partitions(plan) == 1)
+    {
+        if let Some(order) = planned.output_ordering() {
+            let node = std::mem::replace(&mut child.node, Node::Union(Vec::new()));
+            (child.node, child.ordered) = (Node::Sort(Box::new(node), lower::sort_after(planned, order)?), true);
+        }
+    }
     let ordered = match &mut lowered {
         LoweredOperator::Filter(..) | LoweredOperator::Project(_) => children[0].ordered,
         LoweredOperator::Join(join, _) => {
             children[1].ordered && !join.marks() && plan.children()[0].output_ordering().is_none()
         }
-        LoweredOperator::Aggregate(_) => false,
+        LoweredOperator::Aggregate(..) => false,
+        LoweredOperator::Windows(windows) => {
+            let known = plan.children()[0].output_ordering().map_or(&[][..], |order| &order[..]);
+            !varies_by_partition(plan) && matches!(&windows[..], [window] if window.sort.keys.starts_with(known))
+        }
         LoweredOperator::Sort(sort) => {
             // A key that is constant in each partition may have been left out. The limit is then applied above.
             let whole = !varies_by_partition(plan);
@@ -210,8 +239,7 @@ fn absorb_computing(plan: &Plan, inputs: &mut Vec<Plan>) -> Result<Subtree, Unsu
     };
     let computes = !only_selects_columns(plan) || children[0].computes;
     let (nodes, cpu_plans): (Vec<_>, _) = children.into_iter().map(|child| (child.node, child.cpu_plan)).unzip();
-    let mut nodes = nodes.into_iter();
-    let node = lowered.over(|| Box::new(nodes.next().unwrap_or(Node::Union(Vec::new()))));
+    let node = lowered.over(nodes);
     Ok(Subtree { node, cpu_plan: CpuPlan::Operator(Arc::clone(plan), cpu_plans), ordered, computes })
 }
 
@@ -242,11 +270,12 @@ fn partial_and_final(plan: &Plan, inputs: &mut Vec<Plan>) -> Option<Subtree> {
     if !merges || *first.mode() != AggregateMode::Partial {
         return None;
     }
-    let LoweredOperator::Aggregate(grouping) = lower::aggregation(first, last).ok()? else { return None };
+    let (windows, grouping) = aggregation(first, last).ok()?;
     let input = absorb_or_input(first.input(), inputs);
+    let node = LoweredOperator::Aggregate(windows, grouping).over(vec![input.node]);
     let cpu_plan =
         chain.into_iter().rfold(input.cpu_plan, |child, plan| CpuPlan::Operator(Arc::clone(plan), vec![child]));
-    Some(Subtree { node: Node::Aggregate(Box::new(input.node), grouping), cpu_plan, ordered: false, computes: true })
+    Some(Subtree { node, cpu_plan, ordered: false, computes: true })
 }
 
 /// An operator that only moves rows. `None` if the host has to run it.
@@ -254,7 +283,7 @@ fn absorb_mover(plan: &Plan, inputs: &mut Vec<Plan>) -> Option<Subtree> {
     let mut children: Vec<_> = plan.children().into_iter().map(|child| absorb_or_input(child, inputs)).collect();
     let computes = children.iter().any(|child| child.computes);
     if children.len() > 1 {
-        let (nodes, cpu_plans) = children.into_iter().map(|child| (child.node, child.cpu_plan)).unzip();
+        let (nodes, cpu_plans) = children.into_iter().map(|child| (child.node.in_any_order(), child.cpu_plan)).unzip();
         let cpu_plan = CpuPlan::Operator(Arc::clone(plan), cpu_plans);
         return computes.then_some(Subtree { node: Node::Union(nodes), cpu_plan, ordered: false, computes });
     }
@@ -264,8 +293,8 @@ fn absorb_mover(plan: &Plan, inputs: &mut Vec<Plan>) -> Option<Subtree> {
         ordered = computes.then_some(!promises_order(plan))?;
     }
     if let Some(merge) = plan.downcast_ref::<SortPreservingMergeExec>().filter(|_| !ordered) {
-        let sort = lower::sort(merge.expr(), &plan.schema()).ok().filter(|_| computes)?;
-        (node, ordered) = (Node::Sort(Box::new(node), sort), true);
+        let sort = lower::sort_after(plan, merge.expr()).ok().filter(|_| computes)?;
+        (node, ordered) = (Node::Sort(Box::new(node.in_any_order()), sort), true);
     }
     let skip = plan.downcast_ref::<GlobalLimitExec>().map_or(0, GlobalLimitExec::skip);
     if skip > 0 || plan.fetch().is_some() {

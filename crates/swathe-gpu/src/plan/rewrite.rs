@@ -5,6 +5,9 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use swathe_core::cache::CachedExec;
@@ -13,6 +16,7 @@ use swathe_core::{Plan, partitions};
 use super::cost::CostModel;
 use super::cpu_operators::{with_children, without_runtime_filter};
 use super::island::Island;
+use super::lower::is_supported;
 use crate::support::Unsupported;
 
 /// Why an operator is on the CPU.
@@ -60,6 +64,13 @@ struct Rewriter<'a> {
 impl Rewriter<'_> {
     /// Also says whether the result's rows are scattered.
     fn visit(&mut self, plan: &Plan, above: Above) -> Result<(Plan, bool)> {
+        // The limit becomes an operator of its own. An island that streams stops soon after that has its rows.
+        if let Some(rows) =
+            plan.fetch().filter(|_| self.cost_model.is_none() && (plan.is::<FilterExec>() || plan.is::<HashJoinExec>()))
+            && let Some(unlimited) = plan.with_fetch(None).filter(is_supported)
+        {
+            return self.visit(&(Arc::new(LocalLimitExec::new(unlimited, rows)) as Plan), above);
+        }
         let mut declined = above.declined.filter(|inputs| !inputs.iter().any(|input| Arc::ptr_eq(input, plan)));
         // At the top of an island, a repartition would have to be done again.
         let may_start = declined.is_none() && !plan.is::<RepartitionExec>();

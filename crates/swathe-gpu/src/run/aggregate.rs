@@ -8,13 +8,15 @@ use std::ops::Range;
 use super::bound_kernel::{BoundKernel, Launch, Offer};
 use super::sink::{Sink, SinkProgress};
 use crate::abi::{ARG_COUNTS, ARG_SINK};
-use crate::codegen::{GroupInput, GroupKeys, GroupLayout, Origin, Target};
+use crate::codegen::{GroupInput, GroupKeys, GroupLayout, Origin, Step, Target};
 use crate::cuda::{Buffer, Column, Encoding, Stream};
 use crate::data::{Counts, FixedKernels, MAX_ROWS, Residency, Source, Table};
 use crate::error::{GpuError, GpuResult};
-use crate::ir::{Grouping, ValueRange};
+use crate::ir::{Grouping, GroupingSet, ValueRange, column};
 use crate::tuning::sizes;
 
+/// A hash table starts with room for at least the first of these many groups, and for the second if it can.
+const LEAST_CAPACITY: usize = 16;
 const FIRST_CAPACITY: usize = 1024;
 /// A hash table that is larger than it has to be takes at most one part in this many of the free memory.
 const SPARE_SHARE: usize = 8;
@@ -25,12 +27,21 @@ const DENSE_BYTES_ANYWAY: usize = 1 << 20;
 const EXPECTED_GROUPS: usize = 32;
 
 /// Groups, as the one column of a table.
+#[derive(Clone)]
 pub(super) struct GroupTable {
     pub table: Table,
     pub layout: GroupLayout,
 }
 
 impl GroupTable {
+    /// One group that has no rows, and whose keys are NULL.
+    fn one_empty(stream: &Stream, grouping: &Grouping) -> GpuResult<Self> {
+        let layout = GroupLayout::stored(grouping, grouping.keys.iter().map(|_| None));
+        let mut new = Self { table: Table { rows: 1, ..Table::default() }, layout };
+        new.set_buffer(grouping, stream.zeroed(new.group_bytes(grouping))?);
+        Ok(new)
+    }
+
     fn set_buffer(&mut self, grouping: &Grouping, groups: Buffer) -> Option<Column> {
         let encoding = Encoding::Plain { text_words: self.layout.text_words(grouping) };
         self.table.columns.insert(0, Column::new(groups, self.group_bytes(grouping), encoding))
@@ -65,10 +76,9 @@ impl HashTable {
     fn new(stream: &Stream, grouping: &Grouping, layout: GroupLayout, expected: usize) -> GpuResult<Self> {
         let mut new = Self { groups: GroupTable { table: Table::default(), layout }, capacity: 0, slots: None };
         if grouping.keys.is_empty() {
-            new.groups.set_buffer(grouping, stream.zeroed(new.groups.group_bytes(grouping))?);
-            new.groups.table.rows = 1;
+            new.groups = GroupTable::one_empty(stream, grouping)?;
         } else {
-            new.grow(stream, grouping, FIRST_CAPACITY, expected)?;
+            new.grow(stream, grouping, LEAST_CAPACITY, expected.max(FIRST_CAPACITY / 2))?;
         }
         Ok(new)
     }
@@ -103,11 +113,11 @@ impl HashTable {
         // chunk, so then its heaps are kept. Otherwise only the keys of new groups do, and those are copied.
         let table = &mut self.groups.table;
         if !call.has_temporary_heap() || grouping.states.iter().any(|state| state.rule.keeps_text()) {
-            table.keep_heaps(&call.heaps);
+            table.keep_heaps(&call.heaps());
         } else if table.has_text() && table.rows > known {
             let heap = table.gather_text(stream, known..table.rows)?;
             // That kernel is still reading them.
-            call.heaps.iter().for_each(|heap| stream.keep(heap));
+            call.heaps().iter().for_each(|heap| stream.keep(heap));
             table.keep_heaps(&heap);
         }
         Ok(())
@@ -157,8 +167,8 @@ impl<'a> Groups<'a> {
             self.pour_dense(stream)?;
             let mut dense = GroupTable { table: Table { rows: count, ..Table::default() }, layout };
             dense.set_buffer(self.grouping, stream.zeroed(count * dense.group_bytes(self.grouping))?);
-            dense.table.keep_heaps(&call.heaps);
             dense.launch(stream, call, &dense.prepare(stream, call, rows)?)?;
+            dense.table.keep_heaps(&call.heaps());
             self.dense = Some(dense);
             return Ok(());
         }
@@ -174,13 +184,14 @@ impl<'a> Groups<'a> {
         hashed.add(stream, self.grouping, call, rows)
     }
 
-    /// Adds `groups`, which are of `from`. They are the values of a DISTINCT argument, or else groups of its own.
+    /// Adds `groups`, which are of `from`. They are the values of a DISTINCT argument, or else groups of its own, whose keys
+    /// `steps` may change.
     fn add_groups(
         &mut self,
         stream: &Stream,
         from: &Grouping,
         groups: GroupTable,
-        distinct: Option<usize>,
+        (steps, distinct): (&[Step], Option<usize>),
     ) -> GpuResult {
         let source = Source::stored(groups.table, None);
         if source.rows.is_empty() {
@@ -188,12 +199,29 @@ impl<'a> Groups<'a> {
         }
         let offer = Offer { source: &source, is_all: false, free_memory: stream.gpu.free_memory() };
         let target = distinct.map_or(Target::SameGroups, |position| self.target(GroupInput::Distinct(position), offer));
-        let call = BoundKernel::new(stream, (Origin::Groups(from, &groups.layout), offer), &[], &[], target)?;
+        let call = BoundKernel::new(stream, (Origin::Groups(from, &groups.layout), offer), steps, &[], target)?;
         self.add(stream, &call, &source.rows)
     }
 
     fn pour_dense(&mut self, stream: &Stream) -> GpuResult {
-        self.dense.take().map_or(Ok(()), |dense| self.add_groups(stream, self.grouping, dense, None))
+        self.dense.take().map_or(Ok(()), |dense| self.add_groups(stream, self.grouping, dense, (&[], None)))
+    }
+
+    /// The groups of every set, from these of all keys. A DISTINCT argument is one more key, which every set keeps.
+    fn of_sets(self, stream: &Stream, sets: &[GroupingSet]) -> GpuResult<Self> {
+        let (grouping, mut all) = (self.grouping, Self::new(self.grouping));
+        let finest = self.finish(stream)?;
+        for set in sets {
+            let keys: Vec<_> =
+                set.keys.iter().cloned().chain((set.keys.len()..grouping.keys.len()).map(column)).collect();
+            let steps = [Step::Project(&keys)];
+            all.add_groups(stream, grouping, finest.clone(), (&steps, None))?;
+            // The grand total has a row even if the input has none.
+            if keys.len() == set.keys.len() && !set.is_dropped.contains(&false) {
+                all.add_groups(stream, grouping, GroupTable::one_empty(stream, grouping)?, (&steps, None))?;
+            }
+        }
+        Ok(all)
     }
 
     fn finish(mut self, stream: &Stream) -> GpuResult<GroupTable> {
@@ -205,7 +233,7 @@ impl<'a> Groups<'a> {
         }
         let layout = GroupLayout::stored(self.grouping, self.grouping.keys.iter().map(|_| None));
         match self.grouping.keys.is_empty() {
-            true => HashTable::new(stream, self.grouping, layout, 0).map(|empty| empty.groups),
+            true => GroupTable::one_empty(stream, self.grouping),
             false => Ok(GroupTable { table: Table::default(), layout }),
         }
     }
@@ -220,9 +248,13 @@ impl<'a> AggregateSink<'a> {
     }
 
     pub fn finish(mut self, stream: &Stream) -> GpuResult<GroupTable> {
+        let sets = &self.0[0].grouping.sets;
+        if !sets.is_empty() {
+            self.0 = self.0.into_iter().map(|groups| groups.of_sets(stream, sets)).collect::<GpuResult<_>>()?;
+        }
         let mut main = self.0.remove(0);
         for (position, values) in self.0.into_iter().enumerate() {
-            main.add_groups(stream, values.grouping, values.finish(stream)?, Some(position))?;
+            main.add_groups(stream, values.grouping, values.finish(stream)?, (&[], Some(position)))?;
         }
         main.finish(stream)
     }
@@ -254,7 +286,7 @@ impl Sink for AggregateSink<'_> {
     fn merge_fork(&mut self, stream: &Stream, fork: Self) -> GpuResult {
         for (own, other) in self.0.iter_mut().zip(fork.0) {
             let Some(HashTable { groups: GroupTable { table, layout }, .. }) = other.hashed else { continue };
-            own.add_groups(stream, own.grouping, GroupTable { table: table.copy_to(stream)?, layout }, None)?;
+            own.add_groups(stream, own.grouping, GroupTable { table: table.copy_to(stream)?, layout }, (&[], None))?;
         }
         Ok(())
     }

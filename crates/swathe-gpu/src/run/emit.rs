@@ -15,6 +15,8 @@ use crate::error::{GpuError, GpuResult};
 const UNCOUNTED_SHARE: usize = 8;
 /// A join is first given room for this many matches of each row.
 const EXPECTED_MATCHES: usize = 4;
+/// Fewer rows than this are given as much room as this many.
+const FEW_ROWS: usize = 1024;
 /// A table is copied into less memory if that frees one part in this many of the limit.
 const SHRINK_SHARE: usize = 256;
 
@@ -80,7 +82,7 @@ impl Emitter<'_> {
             self.total = counts.read(stream, self.total.min(self.most))?.rows;
         }
         if placement == Placement::Appends {
-            let expected = self.call.most_rows(self.rows).min(EXPECTED_MATCHES * self.rows.len().max(MIN_CHUNK_ROWS));
+            let expected = self.call.most_rows(self.rows).min(EXPECTED_MATCHES * self.rows.len().max(FEW_ROWS));
             let affordable = stream.gpu.free_memory() / UNCOUNTED_SHARE / row_bytes(self.call);
             self.total = expected.min(affordable).clamp(1, self.most.min(MAX_ROWS - 1));
         }
@@ -111,16 +113,13 @@ impl Emitter<'_> {
             let column = Column::new(values, output.width, output.encoding.clone());
             table.columns.insert(position, Column { valid, range: output.range, ..column });
         }
-        table.keep_heaps(&call.heaps);
         launch.arguments.words[ARG_SINK] = room as u64;
-        if call.program.placement != Placement::Appends {
-            return call.launch(stream, "emit", &launch).map(|()| Some((table, Counted::default())));
-        }
-
-        let counts = Counts::new(stream)?;
-        launch.arguments.set(ARG_COUNTS, &counts.0);
+        let counts = (call.program.placement == Placement::Appends).then(|| Counts::new(stream)).transpose()?;
+        counts.iter().for_each(|counts| launch.arguments.set(ARG_COUNTS, &counts.0));
         call.launch(stream, "emit", &launch)?;
         drop(launch);
+        table.keep_heaps(&call.heaps());
+        let Some(counts) = counts else { return Ok(Some((table, Counted::default()))) };
         receiver.while_counting(stream, &table, &counts)?;
         let counted = counts.read(stream, room.min(self.rows.len()))?;
         (self.total, table.rows) = (counted.rows, counted.rows);

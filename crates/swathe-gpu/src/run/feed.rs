@@ -1,7 +1,7 @@
 //! An input's rows on their way to the devices.
 //!
-//! Each partition has a task that gathers a chunk, packs it and copies it on a stream of its own. So decoding, copies
-//! and kernels overlap. A chunk keeps its batches until it is done, so that it can be split or left to the CPU.
+//! Each partition has a task that gathers a chunk, copies it and decodes it on a stream of its own. So reading, copies
+//! and kernels overlap. A chunk stays on the host until it is done, so that it can be split or left to the CPU.
 //!
 //! A cached table has no such tasks. Each device is given its pieces at once, and reads as many in one launch as fit.
 
@@ -17,16 +17,18 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use swathe_core::Plan;
 use swathe_core::cache::{CachedExec, PieceReader};
+use swathe_cpu::encoded::EncodedScan;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::cached_columns::{cached_source, is_on_device};
+use super::chunk::{Chunk, Chunks};
+use super::pages;
 use super::pipeline::Pipeline;
-use super::reader::{Chunk, Chunks, MIN_CHUNK_ROWS, Reader};
+use super::reader::{MIN_CHUNK_ROWS, Reader};
 use super::sink::Sink;
 use crate::codegen::Origin;
 use crate::cuda::Stream;
-use crate::data::Source;
 use crate::error::{GpuError, GpuResult};
 
 /// A piece of a cached table, less the rows at its start that have reached the sink.
@@ -90,7 +92,7 @@ impl FeedQueue {
         Ok(())
     }
 
-    /// If the first piece does not fit on the device, it becomes a chunk instead.
+    /// If the first piece does not fit on the device, or lacks a dictionary that is needed, it becomes a chunk instead.
     fn push_pieces(
         &mut self,
         stream: &Stream,
@@ -98,10 +100,10 @@ impl FeedQueue {
         sink: &mut impl Sink,
         is_first: bool,
     ) -> GpuResult {
-        let Reader { runtime, columns, .. } = &*self.reader;
+        let Reader { runtime, columns, coded, .. } = &*self.reader;
         let pieces: Vec<_> = self.pieces.iter().map(|piece| &piece.reader).collect();
         let mut source = cached_source(stream, runtime, &pieces, columns)?;
-        if source.pieces.is_empty() {
+        if source.pieces.is_empty() || coded.iter().any(|&column| source.input_column(column).dictionary.is_none()) {
             let batches = runtime.block_on(pieces[0].read_for_host()).map_err(GpuError::Input)?;
             let chunk = self.pieces.pop_front().map(|piece| Chunk::new(piece.partition, batches));
             self.waiting.extend(chunk.filter(|chunk| chunk.rows() > 0));
@@ -125,7 +127,7 @@ impl FeedQueue {
         if self.pieces.is_empty() { Ok(()) } else { stream.check() }
     }
 
-    /// If the chunk does not fit on the device, it is split instead.
+    /// If the device cannot take the chunk as it is, it is simplified instead.
     fn push_chunk(
         &mut self,
         stream: &Stream,
@@ -133,29 +135,47 @@ impl FeedQueue {
         sink: &mut impl Sink,
     ) -> GpuResult {
         let chunk = &mut self.waiting[0];
-        let rows = chunk.rows();
-        let source = chunk.source.take().map_or_else(|| self.reader.upload(stream, chunk), Ok);
-        let is_too_large = |source: &Source| source.bytes() > stream.gpu.memory_limit() / 2;
-        let source = match source {
-            Ok(_) | Err(GpuError::OutOfMemory)
-                if rows >= 2 * MIN_CHUNK_ROWS && source.as_ref().ok().is_none_or(is_too_large) =>
-            {
-                let size = self.reader.chunk_rows.min(rows / 2);
-                let (first, rest) = (chunk.slice(0, size), chunk.slice(size, rows));
-                *chunk = rest;
-                self.waiting.push_front(first);
-                return Ok(());
-            }
-            source => source?,
-        };
+        let is_simplest = chunk.groups.is_empty() && chunk.rows() < 2 * MIN_CHUNK_ROWS;
+        let source =
+            match chunk.source.take().map_or_else(|| self.reader.upload(stream, chunk), |source| Ok(Some(source))) {
+                Ok(Some(source)) if is_simplest || source.bytes() <= stream.gpu.memory_limit() / 2 => source,
+                Err(error) if is_simplest || !matches!(error, GpuError::OutOfMemory) => return Err(error),
+                _ => return self.simplify_chunk(),
+            };
         let mut left = source.rows.clone();
-        pipeline
-            .push_rows(stream, (origin, &source), &mut left, sink)
-            .inspect_err(|_| *chunk = chunk.slice(left.start, rows))?;
+        pipeline.push_rows(stream, (origin, &source), &mut left, sink).inspect_err(|_| chunk.taken = left.start)?;
         stream.meter.lock().bytes_scanned += source.bytes() as u64;
         self.waiting.pop_front();
         // This frees the chunk's memory.
         stream.check()
+    }
+
+    /// Splits the first chunk. A single row group is decoded on the host, which gives the error if it is damaged.
+    fn simplify_chunk(&mut self) -> GpuResult {
+        let (chunk, reader) = (&mut self.waiting[0], &self.reader);
+        let first = match &chunk.groups[..] {
+            [] => {
+                let size = reader.chunk_rows.min(chunk.rows() / 2);
+                let first = chunk.slice(0, size);
+                *chunk = chunk.slice(size, usize::MAX);
+                first
+            }
+            [only] => {
+                chunk.batches = reader.runtime.block_on(only.group.batches().try_collect()).map_err(GpuError::Input)?;
+                chunk.groups.clear();
+                reader.meter.lock().chunks_decoded_on_host += reader.columns.len() as u64;
+                if chunk.rows() == 0 {
+                    self.waiting.pop_front();
+                }
+                return Ok(());
+            }
+            all => {
+                let half = all.len() / 2;
+                Chunk { partition: chunk.partition, groups: chunk.groups.drain(..half).collect(), ..Chunk::default() }
+            }
+        };
+        self.waiting.push_front(first);
+        Ok(())
     }
 
     pub fn close(&mut self) {
@@ -173,7 +193,7 @@ pub(crate) struct Feed {
 
 impl Feed {
     pub(super) fn start(
-        input: &Plan,
+        (input, scan): (&Plan, Option<Arc<EncodedScan>>),
         context: &Arc<TaskContext>,
         reader: Reader,
         cancelled: &CancellationToken,
@@ -182,7 +202,10 @@ impl Feed {
         let (reader, stopped) = (Arc::new(reader), cancelled.child_token());
         let (senders, receivers): (Vec<_>, Vec<_>) = reader.gpus.iter().map(|_| mpsc::channel(1)).unzip();
         let start = |partition| {
-            let chunks = reader.gather(input.execute(partition, Arc::clone(context))?, partition, context);
+            let chunks = match &scan {
+                Some(scan) => pages::gather(&reader, scan, partition, context),
+                None => reader.gather(input.execute(partition, Arc::clone(context))?.boxed(), partition, context),
+            };
             let (reader, senders, stop) = (Arc::clone(&reader), senders.clone(), stopped.clone());
             Ok(SpawnedTask::spawn(async move {
                 // An error or a panic must not look like the end of the input, so this is dropped before the senders.
@@ -232,16 +255,14 @@ impl Feed {
             }
             queue.waiting.into_iter().for_each(|chunk| rest[chunk.partition].push(stream::iter([Ok(chunk)]).boxed()));
             for WaitingPiece { reader, partition, taken } in queue.pieces {
-                let read =
-                    async move { Ok(Chunk::new(partition, reader.read_for_host().await?).slice(taken, usize::MAX)) };
+                let read = async move { Ok(Chunk { taken, ..Chunk::new(partition, reader.read_for_host().await?) }) };
                 rest[partition].push(stream::once(read).boxed());
             }
         }
         for (rest, partition) in rest.iter_mut().zip(self.partitions) {
             rest.push(joined(partition.await)?);
         }
-        let batches =
-            |parts: Vec<Chunks>| stream::iter(parts).flatten().map_ok(|chunk| stream::iter(chunk.batches).map(Ok));
+        let batches = |parts: Vec<Chunks>| stream::iter(parts).flatten().map_ok(Chunk::into_batches);
         Ok(rest.into_iter().map(|parts| batches(parts).try_flatten().boxed()).collect())
     }
 }

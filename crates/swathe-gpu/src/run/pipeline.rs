@@ -10,6 +10,14 @@ use crate::cuda::Stream;
 use crate::data::{BuildSide, Source};
 use crate::error::{GpuError, GpuResult};
 
+/// The columns of an input that a pipeline may read.
+#[derive(Default)]
+pub(super) struct InputColumns {
+    pub read: BTreeSet<usize>,
+    /// Those of them that must come with a dictionary.
+    pub coded: BTreeSet<usize>,
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Pipeline<'a> {
     steps: Vec<Step<'a>>,
@@ -30,19 +38,29 @@ impl<'a> Pipeline<'a> {
         Self { shares_sink: true, ..self.clone() }
     }
 
+    /// Whether several devices can run it, which they cannot if it sets marks.
+    pub fn can_be_shared(&self) -> bool {
+        self.builds.iter().all(|build| build.marks().is_none())
+    }
+
     /// With copies of its build sides on the device of `stream`.
     pub fn copy_to(&self, stream: &Stream) -> GpuResult<Self> {
         let builds = self.builds.iter().map(|build| build.copy_to(stream)).collect::<GpuResult<_>>()?;
         Ok(Self { builds, ..self.clone() })
     }
 
-    /// The columns of an input that it may read.
-    pub fn input_columns(&self, input: Origin, sink: &impl Sink) -> GpuResult<Vec<usize>> {
-        let mut columns = BTreeSet::new();
+    pub fn steps(&self) -> &[Step<'a>] {
+        &self.steps
+    }
+
+    pub fn input_columns(&self, input: Origin, sink: &impl Sink) -> GpuResult<InputColumns> {
+        let mut columns = InputColumns::default();
         for target in sink.targets(Offer { source: &Source::default(), is_all: false, free_memory: 0 }) {
-            columns.extend(generate_trial(input, &self.steps, target).map_err(GpuError::Unsupported)?.input_columns);
+            let trial = generate_trial(input, &self.steps, target).map_err(GpuError::Unsupported)?;
+            columns.read.extend(trial.input_columns);
+            columns.coded.extend(trial.needed_dictionaries.keys());
         }
-        Ok(columns.into_iter().collect())
+        Ok(columns)
     }
 
     pub fn push_all(&self, stream: &Stream, origin: Origin, source: &Source, sink: &mut impl Sink) -> GpuResult {

@@ -7,87 +7,68 @@ use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray};
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryConsumer;
+use futures::{StreamExt, TryStreamExt, stream};
+use swathe_cpu::encoded::Batches;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
+use super::chunk::{Chunk, Chunks};
+use super::pipeline::InputColumns;
 use crate::cuda::{Gpu, Meter, Stream};
-use crate::data::{Residency, Source, Table, upload};
+use crate::data::{Residency, Source, Table, decode, upload};
 use crate::error::GpuResult;
 use crate::support::ValueKind;
 use crate::tuning::sizes;
 
-/// Below this, the CPU is quicker than another launch.
-pub(super) const MIN_CHUNK_ROWS: usize = 1024;
+/// A chunk that does not fit is not split below this.
+pub(super) const MIN_CHUNK_ROWS: usize = 64;
 /// A chunk takes at most one part in this many of the device's memory.
 const CHUNKS_IN_MEMORY: usize = 16;
 
-#[derive(Default)]
-pub(super) struct Chunk {
-    pub partition: usize,
-    pub batches: Vec<RecordBatch>,
-    pub source: Option<Source>,
-    _memory: Option<MemoryReservation>,
-}
-
-impl Chunk {
-    pub fn new(partition: usize, batches: Vec<RecordBatch>) -> Self {
-        Self { partition, batches, ..Self::default() }
-    }
-
-    pub fn rows(&self) -> usize {
-        self.batches.iter().map(RecordBatch::num_rows).sum()
-    }
-
-    pub fn slice(&self, from: usize, to: usize) -> Self {
-        let (mut batches, mut start) = (Vec::new(), 0);
-        for batch in &self.batches {
-            let end = start + batch.num_rows();
-            let (first, last) = (from.clamp(start, end), to.clamp(start, end));
-            batches.extend((first < last).then(|| batch.slice(first - start, last - first)));
-            start = end;
-        }
-        Self::new(self.partition, batches)
-    }
-}
-
-pub(super) type Chunks = BoxStream<'static, Result<Chunk>>;
-
 /// How the chunks of one input get to the devices.
 pub(super) struct Reader {
-    /// Those that the pipeline reads.
+    /// Those that the pipeline reads, and their kinds.
     pub columns: Vec<usize>,
+    kinds: Vec<ValueKind>,
+    /// Those of them that must come with a dictionary.
+    pub coded: Vec<usize>,
     pub runtime: Handle,
     pub chunk_rows: usize,
+    /// The device memory that a chunk should take.
+    pub room: usize,
     pub gpus: Vec<Arc<Gpu>>,
-    meter: Meter,
+    pub meter: Meter,
     assigned: AtomicUsize,
     /// Bounds how many partitions hold a chunk at once.
     pub chunk_slots: Semaphore,
 }
 
 impl Reader {
-    pub fn new(columns: Vec<usize>, schema: &Schema, gpus: &[Arc<Gpu>], meter: &Meter) -> Self {
-        let bytes = |&column: &usize| ValueKind::of(schema.field(column).data_type()).map_or(0, ValueKind::bytes);
-        let room = gpus.iter().map(|gpu| gpu.memory_limit() / CHUNKS_IN_MEMORY).min().unwrap_or(0);
-        let chunk_rows =
-            (room / columns.iter().map(bytes).sum::<usize>().max(8)).clamp(MIN_CHUNK_ROWS, sizes().chunk_rows);
-        let chunk_slots = Semaphore::new(Handle::current().metrics().num_workers() + 1);
-        Self {
-            chunk_slots,
+    pub fn new(InputColumns { read, coded }: InputColumns, schema: &Schema, gpus: &[Arc<Gpu>], meter: &Meter) -> Self {
+        let mut reader = Self {
+            kinds: read.iter().filter_map(|&column| ValueKind::of(schema.field(column).data_type()).ok()).collect(),
+            columns: read.into_iter().collect(),
+            coded: coded.into_iter().collect(),
             runtime: Handle::current(),
-            columns,
-            chunk_rows,
+            chunk_rows: 0,
+            room: gpus.iter().map(|gpu| gpu.memory_limit() / CHUNKS_IN_MEMORY).min().unwrap_or(0),
             gpus: gpus.to_vec(),
             meter: Arc::clone(meter),
             assigned: AtomicUsize::new(0),
-        }
+            chunk_slots: Semaphore::new(Handle::current().metrics().num_workers() + 1),
+        };
+        reader.chunk_rows = (reader.room / reader.row_bytes()).clamp(MIN_CHUNK_ROWS, sizes().chunk_rows);
+        reader
     }
 
-    pub fn gather(&self, batches: SendableRecordBatchStream, partition: usize, context: &TaskContext) -> Chunks {
+    /// Without long text.
+    pub fn row_bytes(&self) -> usize {
+        self.kinds.iter().map(|kind| kind.bytes()).sum::<usize>().max(8)
+    }
+
+    pub fn gather(&self, batches: Batches, partition: usize, context: &TaskContext) -> Chunks {
         let most = self.chunk_rows;
         let memory = MemoryConsumer::new("GpuExec").with_can_spill(true).register(context.memory_pool());
         let slices = batches
@@ -105,19 +86,26 @@ impl Reader {
                     break;
                 }
             }
-            let chunk = Chunk { partition, batches, _memory: Some(held), ..Chunk::default() };
+            let chunk = Chunk { partition, batches, memory: vec![held], ..Chunk::default() };
             Ok::<_, DataFusionError>((rows > 0).then_some((chunk, (slices, memory))))
         });
         next.boxed()
     }
 
-    pub fn upload(&self, stream: &Stream, chunk: &Chunk) -> GpuResult<Source> {
+    /// `None` if the chunk has a damaged page, or too many values for a dictionary.
+    pub fn upload(&self, stream: &Stream, chunk: &Chunk) -> GpuResult<Option<Source>> {
+        let source = |pieces| Source { coded: self.coded.clone(), ..Source::new(pieces, Residency::Chunk) };
+        if !chunk.groups.is_empty() {
+            let columns: Vec<_> = self.columns.iter().copied().zip(self.kinds.iter().copied()).collect();
+            return Ok(decode(stream, &chunk.groups, &columns, &self.coded)?.map(source));
+        }
         let mut table = Table { rows: chunk.rows(), ..Table::default() };
         for &position in &self.columns {
             let arrays: Vec<_> = chunk.batches.iter().map(|batch| batch.column(position)).collect();
-            table.columns.insert(position, upload(stream, &arrays)?);
+            let Some(column) = upload(stream, &arrays, self.coded.contains(&position))? else { return Ok(None) };
+            table.columns.insert(position, column);
         }
-        Ok(Source::new(vec![table], Residency::Chunk))
+        Ok(Some(source(vec![table])))
     }
 
     /// Picks the chunk's device, and copies it there now if memory is plentiful. Whatever fails here is met again by
@@ -127,12 +115,12 @@ impl Reader {
         let ahead = SpawnedTask::spawn_blocking(move || {
             let gpu = &self.gpus[device];
             if gpu.free_memory() > gpu.memory_limit() / 4 * 3
-                || gpu.free_memory() > CHUNKS_IN_MEMORY * sizes().chunk_bytes
+                || gpu.free_memory() > CHUNKS_IN_MEMORY * sizes().chunk_bytes.max(chunk.rows() * self.row_bytes())
             {
                 let copy = |stream: Stream| {
                     self.upload(&stream, &chunk).and_then(|source| stream.synchronize().map(|()| source))
                 };
-                chunk.source = Stream::new(gpu, &self.meter).and_then(copy).ok();
+                chunk.source = Stream::new(gpu, &self.meter).and_then(copy).ok().flatten();
             }
             (device, chunk)
         });

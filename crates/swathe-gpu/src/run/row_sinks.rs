@@ -1,32 +1,27 @@
-//! The sinks that take rows: a join's build side, a sort, the host, and a join's marks.
+//! The sinks that take rows: a join's build side, a sort, and a join's marks.
 
 use std::ops::Range;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
-use tokio::sync::mpsc;
 
 use super::bound_kernel::{BoundKernel, Offer};
 use super::emit::{Receiver, emit, row_bytes};
 use super::pipeline::Pipeline;
 use super::sink::{Sink, SinkProgress};
-use crate::abi::{KEY_DECIMAL, KEY_DESCENDING, KEY_NULLS_FIRST, KEY_TEXT};
 use crate::codegen::{ExtraColumns, Origin, Storage, Target};
 use crate::cuda::Stream;
-use crate::data::{BuildSide, Counted, Counts, IndexRequest, JoinIndex, MAX_ROWS, Source, Table, download, sort};
-use crate::error::{GpuError, GpuResult};
+use crate::data::{BuildSide, Counted, Counts, IndexRequest, JoinIndex, MAX_ROWS, Source, Table, sort};
+use crate::error::GpuResult;
 use crate::ir::{Join, Sort};
 use crate::support::ValueKind;
 use crate::tuning::sizes;
 
-/// The rows that go to the host at a time, unless one row of the source gives more.
-const PIECE_ROWS: usize = 1 << 20;
 /// A top-k stores at most one part in this many of the free memory, before it drops the rows that it cannot need.
 const TOP_K_SHARE: usize = 4;
 
 /// Materialises rows on the device, for a join's build side or a sort.
 pub(super) struct TableSink<'a> {
     extra: ExtraColumns<'a>,
+    /// Whether rows whose keys tie must stay in the order in which they came.
+    pub is_stable: bool,
     parts: Vec<Table>,
     /// The rows of sources that it has taken.
     offered: usize,
@@ -72,7 +67,7 @@ impl Receiver for Part<'_, '_> {
 
 impl<'a> TableSink<'a> {
     pub fn new(extra: ExtraColumns<'a>) -> Self {
-        Self { extra, parts: Vec::new(), offered: 0, index: None }
+        Self { extra, is_stable: false, parts: Vec::new(), offered: 0, index: None }
     }
 
     pub fn build_side(mut self, stream: &Stream, join: &Join, is_reduced: bool) -> GpuResult<BuildSide> {
@@ -85,15 +80,8 @@ impl<'a> TableSink<'a> {
     /// The rows so far in their order, up to the last that the sort wants.
     pub fn sorted(&mut self, stream: &Stream, by: &Sort) -> GpuResult<Source> {
         let table = Table::concat(stream, std::mem::take(&mut self.parts))?;
-        let flags = by.keys.iter().zip(&by.key_kinds).map(|(key, kind)| {
-            let flag = |set: bool, flag: usize| if set { flag } else { 0 };
-            flag(key.options.descending, KEY_DESCENDING)
-                | flag(key.options.nulls_first, KEY_NULLS_FIRST)
-                | flag(kind.is_text(), KEY_TEXT)
-                | flag(matches!(kind, ValueKind::Decimal { .. }), KEY_DECIMAL)
-        });
         let rows = 0..table.rows.min(by.end);
-        let order = (rows.end > 0).then(|| sort(stream, &table, &flags.collect::<Vec<_>>(), rows.end)).transpose()?;
+        let order = (rows.end > 0).then(|| sort(stream, &table, by)).transpose()?;
         Ok(Source { rows, ..Source::stored(table, order) })
     }
 
@@ -112,7 +100,8 @@ impl<'a> TableSink<'a> {
 impl Sink for TableSink<'_> {
     fn targets(&self, offer: Offer) -> Vec<Target<'_>> {
         let packs = offer.is_all && matches!(self.extra, ExtraColumns::JoinKeys(_));
-        vec![Target::Rows(self.extra, if packs { Storage::Packed } else { Storage::Plain })]
+        let plain = if self.is_stable { Storage::InOrder } else { Storage::Plain };
+        vec![Target::Rows(self.extra, if packs { Storage::Packed } else { plain })]
     }
 
     fn take(&mut self, stream: &Stream, calls: &[BoundKernel], rows: Range<usize>) -> GpuResult<SinkProgress> {
@@ -130,7 +119,7 @@ impl Sink for TableSink<'_> {
     }
 
     fn fork(&self) -> Self {
-        Self::new(self.extra)
+        Self { is_stable: self.is_stable, ..Self::new(self.extra) }
     }
 
     fn close_fork(&mut self, stream: &Stream) -> GpuResult {
@@ -140,33 +129,6 @@ impl Sink for TableSink<'_> {
     fn merge_fork(&mut self, stream: &Stream, fork: Self) -> GpuResult {
         self.offered += fork.offered;
         fork.parts.iter().try_for_each(|part| part.copy_to(stream).map(|copy| self.parts.push(copy)))
-    }
-}
-
-/// Gives the island's result to the host.
-#[derive(Clone)]
-pub(super) struct HostSink {
-    pub schema: SchemaRef,
-    pub batches: mpsc::Sender<RecordBatch>,
-}
-
-impl Sink for HostSink {
-    fn targets(&self, _: Offer) -> Vec<Target<'_>> {
-        vec![Target::Rows(ExtraColumns::None, Storage::InOrder)]
-    }
-
-    fn take(&mut self, stream: &Stream, calls: &[BoundKernel], rows: Range<usize>) -> GpuResult<SinkProgress> {
-        let mut send = |piece: Table| match stream.is_rehearsal() {
-            true => piece.export_text(stream).map(drop),
-            false => {
-                self.batches.blocking_send(download(stream, &piece, &self.schema)?).map_err(|_| GpuError::Cancelled)
-            }
-        };
-        emit(stream, &calls[0], (&rows, PIECE_ROWS), &mut send)
-    }
-
-    fn fork(&self) -> Self {
-        self.clone()
     }
 }
 

@@ -19,6 +19,9 @@ use crate::hashes::hashed_columns;
 use crate::host::{numbers, quoted, scan};
 use crate::recipe::{DRAW, Output, Recipe, Step};
 
+/// About this many rows are enough to tell the share of duplicates to within 0.5%.
+const SAMPLED_DRAWS: f64 = 250_000.0;
+
 /// Queries overlap, so that threads are not idle while one of them runs its last, less parallel steps.
 const FITS_AT_ONCE: usize = 2;
 /// The most categories for a text column that is passed straight to a model. Rarer values count as unseen.
@@ -213,10 +216,12 @@ impl<'a> Fitter<'a> {
             // Identical rows share a fold. If more than 5% of rows are duplicates, they are spread over the folds.
             // Otherwise all of a category's rows with one label could fall in the same fold.
             let draws = self.select(&[("d".into(), format!("CAST({} * 4294967296 AS BIGINT)", quoted(DRAW)))]).await?;
-            if let [Some(distinct), Some(rows)] =
-                numbers(self.host, "SELECT approx_distinct(d), count(*) FROM input", draws).await?[..]
-                && distinct < 0.95 * rows
-            {
+            // Identical rows draw the same number, so those with low numbers are a sample of the distinct rows.
+            let rows = numbers(self.host, "SELECT count(*) FROM input", self.rows.clone()).await?[0].unwrap_or(0.0);
+            let share = (SAMPLED_DRAWS / rows).min(1.0);
+            let sql =
+                format!("SELECT count(*) FROM (SELECT DISTINCT d FROM input WHERE d < {:.0})", share * 2_f64.powi(32));
+            if numbers(self.host, &sql, draws).await?[0].is_some_and(|distinct| distinct < 0.95 * share * rows) {
                 self.recipe.steps.insert(DRAW.into(), numbered);
             }
             columns.push((DRAW.into(), quoted(DRAW)));

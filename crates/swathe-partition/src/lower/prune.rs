@@ -13,8 +13,8 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::utils::{Guarantee, LiteralGuarantee};
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+use swathe_core::buckets::buckets_of;
 use swathe_core::floats::scalar_key;
-use swathe_table::buckets_of;
 
 use super::Lowering;
 use crate::divisions::Divisions;

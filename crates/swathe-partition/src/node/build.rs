@@ -69,7 +69,7 @@ pub fn repartition(
         LayoutSpec::Hash(names, count) => {
             let column =
                 |name: &String| match position(&input, name).map(|at| (at, input.schema().field(at).data_type()))? {
-                    (at, of) if swathe_table::can_hash(of) => Ok(at),
+                    (at, of) if swathe_core::buckets::can_hash(of) => Ok(at),
                     (_, of) => plan_err!("{name} is {of}, which has no hash"),
                 };
             check_count(count)?;

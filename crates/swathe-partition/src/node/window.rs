@@ -2,9 +2,9 @@
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::expr::{Case, WindowFunction};
+use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, Window, WindowFrameBound, WindowFrameUnits};
-use swathe_core::windows::{Frame, Function, WindowCall};
+use swathe_core::windows::{Frame, Function, WindowCall, unfiltered};
 
 use super::expressions::{column_of, has_subquery, without_float_key};
 use crate::divisions::Ties;
@@ -66,7 +66,8 @@ pub(crate) enum WindowNeed {
 }
 
 fn whole(value: &ScalarValue) -> Option<i64> {
-    match value.data_type().is_integer().then(|| value.cast_to(&DataType::Int64))? {
+    let is_whole = value.data_type().is_integer() || matches!(value, ScalarValue::Decimal128(_, _, 0));
+    match is_whole.then(|| value.cast_to(&DataType::Int64))? {
         Ok(ScalarValue::Int64(number)) => number,
         _ => None,
     }
@@ -74,17 +75,6 @@ fn whole(value: &ScalarValue) -> Option<i64> {
 
 fn literal(expr: &Expr) -> Option<i64> {
     whole(expr.as_literal()?)
-}
-
-/// Moves the FILTER of an aggregate that ignores NULLs into its argument, as a CASE.
-fn unfiltered(mut call: WindowFunction) -> WindowFunction {
-    if WindowCall::logical(&call).function.skips_nulls()
-        && let [argument] = &mut call.params.args[..]
-        && let Some(filter) = call.params.filter.take()
-    {
-        *argument = Expr::Case(Case::new(None, vec![(filter, Box::new(std::mem::take(argument)))], None));
-    }
-    call
 }
 
 /// What `call` needs, and whether rows that tie must share a partition. `None` if it must see all rows.
@@ -158,7 +148,17 @@ fn near(call: &WindowFunction, input: &DFSchema) -> Option<Reach> {
             Some(Reach::Rows(back?, on?))
         }
         (WindowFrameUnits::Range, [key]) => {
-            let column = column_of(without_float_key(&key.expr), input)?;
+            // The binder has widened an integer key.
+            let key = match &key.expr {
+                Expr::Cast(wider)
+                    if matches!(wider.field.data_type(), DataType::Int64 | DataType::Decimal128(38, 0))
+                        && wider.expr.get_type(input).ok()?.is_signed_integer() =>
+                {
+                    &wider.expr
+                }
+                other => without_float_key(other),
+            };
+            let column = column_of(key, input)?;
             let of = input.field(column).data_type();
             let tick = if of.is_signed_integer() { None } else { Some(tick_of("", of).ok()?) };
             let at_most = |distance: &ScalarValue| match (distance, tick) {

@@ -8,7 +8,7 @@ use datafusion::error::Result;
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use swathe_core::batches::batch_of;
-use swathe_table::buckets_of;
+use swathe_core::buckets::buckets_of;
 
 use super::TaskEnv;
 use crate::batches::{Batches, coalesced, extended, take_rows};

@@ -7,7 +7,7 @@ use datafusion::common::{ScalarValue, not_impl_err, plan_err};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
-use datafusion::logical_expr::{Expr, WindowFrame, WindowFunctionDefinition, cast};
+use datafusion::logical_expr::{Expr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, cast};
 use datafusion::sql::sqlparser::ast::{Ident, NamedWindowDefinition, NamedWindowExpr, WindowSpec, WindowType};
 use swathe_core::fail;
 
@@ -18,6 +18,22 @@ use super::{Binder, normalised};
 
 /// The window functions that pick the value of some row, and so can pass over NULLs.
 const PICKERS: [&str; 5] = ["lag", "lead", "first_value", "last_value", "nth_value"];
+
+/// A type in which an integer key can be moved by the frame's offsets. In its own, DataFusion would stop an unsigned key at
+/// 0, and would take a frame that overflows to reach the NULLs at the partition's end.
+fn type_for_range(frame: &WindowFrame, key: &DataType) -> Option<DataType> {
+    let offsets = [&frame.start_bound, &frame.end_bound].map(|bound| match bound {
+        WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset) if !offset.is_null() => {
+            Some(offset.to_string().parse::<u64>().ok())
+        }
+        _ => None,
+    });
+    // An offset that is no whole number stays an error.
+    let farthest = offsets.into_iter().flatten().collect::<Option<Vec<_>>>()?.into_iter().max()?;
+    let fits_a_long = key.primitive_width() < Some(8) && farthest < 1 << 62;
+    let wider = if fits_a_long { DataType::Int64 } else { DataType::Decimal128(38, 0) };
+    (frame.units == WindowFrameUnits::Range && key.is_integer()).then_some(wider)
+}
 
 impl Binder<'_> {
     pub(super) fn name_windows(&mut self, definitions: &[NamedWindowDefinition]) -> Result<()> {
@@ -93,6 +109,11 @@ impl Binder<'_> {
             Some(written) => {
                 let frame = WindowFrame::try_from(written)?;
                 frame.regularize_order_bys(&mut order_by)?;
+                if let [key] = &mut order_by[..]
+                    && let Some(wider) = type_for_range(&frame, &self.columns.type_of(&key.expr)?)
+                {
+                    key.expr = cast(std::mem::take(&mut key.expr), wider);
+                }
                 frame
             }
             None => WindowFrame::new((!order_by.is_empty()).then_some(false)),

@@ -39,6 +39,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use serde::{Deserialize, Serialize};
 use swathe_core::ErrorKind::{Conflict, InputChanged, Internal};
+use swathe_core::buckets::by_bucket;
 use swathe_core::{Error, Plan};
 
 pub use bundle::{Bundle, files_of, read_file, write_file};
@@ -49,7 +50,7 @@ use crate::listing::Listing;
 use crate::manifest::FileEntry;
 use crate::store::{ListedFile, Place};
 use crate::table::blocking;
-use crate::{Format, SortKey, by_bucket, foreign};
+use crate::{Format, SortKey, foreign};
 use commit::Commit;
 use intent::{Intent, StagingArea};
 use operator::WriteExec;

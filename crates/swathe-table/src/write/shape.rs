@@ -7,10 +7,10 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, IntervalUn
 use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::error::Result;
 use serde::{Deserialize, Serialize};
+use swathe_core::buckets::{MAX_BUCKETS, can_bucket_by};
 
 use super::spelling::Spellings;
 use super::{WriteMode, WriteOptions, options};
-use crate::bucket::{MAX_BUCKETS, can_bucket_by};
 use crate::manifest::Layout;
 use crate::schema::{as_read, find_name, wider};
 use crate::snapshot::Snapshot;

@@ -20,12 +20,12 @@ use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use datafusion::physical_plan::metrics::Count;
 use futures::TryStreamExt;
 use swathe_core::ErrorKind::{BadData, Conversion, LimitExceeded};
+use swathe_core::buckets::buckets_of;
 
 use super::buffer::{RowGroupBuffer, size_of};
 use super::encoding::encode;
 use super::files::{FileWriters, Slot};
 use super::{Destination, StagedFile, options};
-use crate::bucket::buckets_of;
 use crate::hive;
 
 /// The memory for buffered rows, shared among a process's threads, and the least and most for each task.

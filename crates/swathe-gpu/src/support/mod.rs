@@ -1,12 +1,16 @@
 //! What runs on the GPU, as data. The planner, EXPLAIN and `docs/gpu.md` all read these tables.
 
+mod value_kind;
+
 use std::fmt::Write;
 
-use datafusion::arrow::datatypes::{DataType, Schema, TimeUnit};
 use datafusion::physical_plan::joins::CrossJoinExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::union::InterleaveExec;
+use swathe_core::buckets::PARTITION_OF;
 use swathe_core::{OperatorKind, Plan, floats};
+
+pub(crate) use value_kind::{SHORT_TEXT_BYTES, ValueKind};
 
 /// Why something stays on the CPU.
 pub(crate) type Unsupported = String;
@@ -27,7 +31,6 @@ pub(crate) enum Support {
 
 use Support::{Cpu, Gpu, Host, MovesRows};
 
-const WINDOW: Support = Cpu("windows have no GPU kernel");
 const RECURSIVE_QUERY: Support = Cpu("a recursive query has no GPU kernel");
 const OTHER: Support = Cpu("this operator has no GPU kernel");
 
@@ -35,11 +38,10 @@ pub(crate) fn operator(plan: &Plan) -> Support {
     use OperatorKind as Kind;
     match Kind::of(plan) {
         Kind::Filter | Kind::Projection | Kind::PartialAggregate | Kind::Aggregate | Kind::Sort | Kind::TopK => Gpu,
-        Kind::HashJoin | Kind::NestedLoopJoin => Gpu,
+        Kind::HashJoin | Kind::NestedLoopJoin | Kind::Window | Kind::StreamingWindow => Gpu,
         Kind::Repartition | Kind::Coalesce | Kind::SortedMerge | Kind::Union => MovesRows,
         Kind::LocalLimit | Kind::GlobalLimit | Kind::PassThrough | Kind::StageInput | Kind::ElidedShuffle => MovesRows,
         Kind::Scan | Kind::CachedScan | Kind::PartitionScan | Kind::Materialise | Kind::Write | Kind::Insert => Host,
-        Kind::Window | Kind::StreamingWindow => WINDOW,
         Kind::RecursiveQuery => RECURSIVE_QUERY,
         _ if plan.is::<CrossJoinExec>() => Gpu,
         _ if plan.is::<InterleaveExec>() => MovesRows,
@@ -51,11 +53,10 @@ pub(crate) fn operator(plan: &Plan) -> Support {
 
 /// What [`operator`] decides, in words.
 const OPERATORS: &[(&str, Support)] = &[
-    ("Filters, projections, aggregations, sorts and top-k", Gpu),
+    ("Filters, projections, aggregations, grouping sets, windows, sorts and top-k", Gpu),
     ("Hash joins, nested-loop joins and cross joins", Gpu),
     ("Repartitions, merges of partitions, unions and limits", MovesRows),
-    ("Scans, writes, shuffle reads and partition-level steps", Host),
-    ("Windows", WINDOW),
+    ("Reading files, writes, shuffle reads and partition-level steps", Host),
     ("Recursive queries", RECURSIVE_QUERY),
     ("Any other, such as `unnest`", OTHER),
 ];
@@ -67,6 +68,7 @@ pub(crate) enum Aggregate {
     Avg,
     Extreme { least: bool },
     Variance { sample: bool, root: bool },
+    Quantile { is_median: bool },
 }
 
 const AGGREGATES: &[(&[&str], Aggregate, &str)] = &[
@@ -75,6 +77,10 @@ const AGGREGATES: &[(&[&str], Aggregate, &str)] = &[
     (&["avg"], Aggregate::Avg, "numbers"),
     (&["min", floats::MIN], Aggregate::Extreme { least: true }, "any type below"),
     (&["max", floats::MAX], Aggregate::Extreme { least: false }, "any type below"),
+    (&["bool_and"], Aggregate::Extreme { least: true }, "booleans"),
+    (&["bool_or"], Aggregate::Extreme { least: false }, "booleans"),
+    (&["median"], Aggregate::Quantile { is_median: true }, "numbers"),
+    (&["percentile_cont"], Aggregate::Quantile { is_median: false }, "numbers"),
     (&["var"], Aggregate::Variance { sample: true, root: false }, "numbers"),
     (&["var_pop"], Aggregate::Variance { sample: false, root: false }, "numbers"),
     (&["stddev"], Aggregate::Variance { sample: true, root: true }, "numbers"),
@@ -94,6 +100,10 @@ pub(crate) enum Function {
     /// Takes integers, floats and decimals.
     Number,
     Text,
+    /// Gives text that is no part of an argument.
+    NewText,
+    Hash,
+    Extreme,
     NullIf,
     DatePart,
     DateTrunc,
@@ -106,6 +116,10 @@ const FUNCTIONS: &[(&[&str], Function, &str)] = &[
     (&["sin", "cos", "tan", "asin", "acos", "atan", "atan2"], Function::Float, "floats; the last bits may differ"),
     (&["sinh", "cosh", "tanh", "degrees", "radians"], Function::Float, "floats; the last bits may differ"),
     (&["substr", "character_length", "octet_length", "starts_with", "ends_with", "contains"], Function::Text, "text"),
+    (&["btrim", "ltrim", "rtrim", "left", "right", "split_part", "strpos"], Function::Text, "text; `trim` is `btrim`"),
+    (&["concat", "concat_ws", "upper", "lower", "replace"], Function::NewText, "text"),
+    (&["hash_bucket", "hash_cross", "hash_draw", "float_bits", PARTITION_OF], Function::Hash, "any type below"),
+    (&["greatest", "least"], Function::Extreme, "any type below"),
     (&["nullif"], Function::NullIf, "any type below"),
     (&["date_part"], Function::DatePart, "dates, timestamps; this is `extract`, of any part but nanoseconds"),
     (&["date_trunc"], Function::DateTrunc, "dates, timestamps"),
@@ -116,115 +130,22 @@ pub(crate) fn function(name: &str) -> Result<Function, Unsupported> {
     row.map(|(_, function, _)| *function).ok_or_else(|| format!("the function {name} has no GPU kernel"))
 }
 
-/// How values of a type are held on the device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ValueKind {
-    Boolean,
-    Integer {
-        bytes: usize,
-        signed: bool,
-    },
-    Float {
-        bytes: usize,
-    },
-    Decimal {
-        precision: u8,
-        scale: u8,
-    },
-    Date,
-    /// `zoned` means a time zone other than UTC. Such values can be compared, but have no calendar functions here.
-    Timestamp {
-        per_second: i64,
-        zoned: bool,
-    },
-    /// A time or a duration: a signed integer that is only compared.
-    Ticks {
-        bytes: usize,
-    },
-    Text,
-}
-
-/// The longest text that needs no heap.
-pub(crate) const SHORT_TEXT_BYTES: usize = 12;
-
 const TYPES: &[(&str, &str)] = &[
-    ("booleans", "`AND`, `OR`, `NOT`; casts to and from integers"),
+    ("booleans", "`AND`, `OR`, `NOT`; casts to and from integers and floats"),
     (
         "integers, floats, decimals of up to 38 digits",
         "`+`, `-`, `*`, `/`, `%`, negation; `CAST` and `TRY_CAST` among them",
     ),
     (
         "dates, timestamps in UTC or no zone",
-        "adding or subtracting a literal interval; date minus date; casts among them",
+        "adding or subtracting a literal interval; subtracting one from another; casts among them; `AT TIME ZONE`, from 1900 to 2100",
     ),
     ("timestamps in other zones, times, durations", "nothing more"),
-    ("text: plain, view or dictionary", "`LIKE`"),
+    (
+        "text: plain, view or dictionary",
+        "`LIKE`, `ILIKE`, `\\|\\|`; casts to any type above but times and durations; casts from booleans, integers, decimals and dates",
+    ),
 ];
-
-impl ValueKind {
-    pub const WORD: Self = Self::Integer { bytes: 8, signed: false };
-    /// A position in a dictionary or a dense array.
-    pub const CODE: Self = Self::Integer { bytes: 4, signed: false };
-    pub const LONG: Self = Self::Integer { bytes: 8, signed: true };
-    pub const DOUBLE: Self = Self::Float { bytes: 8 };
-
-    pub fn of(data_type: &DataType) -> Result<Self, Unsupported> {
-        let bytes = data_type.primitive_width().unwrap_or(0);
-        Ok(match data_type {
-            DataType::Boolean => Self::Boolean,
-            DataType::Float32 | DataType::Float64 => Self::Float { bytes },
-            DataType::Date32 => Self::Date,
-            DataType::Timestamp(unit, zone) => Self::Timestamp {
-                per_second: match unit {
-                    TimeUnit::Second => 1,
-                    TimeUnit::Millisecond => 1_000,
-                    TimeUnit::Microsecond => 1_000_000,
-                    TimeUnit::Nanosecond => 1_000_000_000,
-                },
-                zoned: !matches!(zone.as_deref(), None | Some("UTC" | "+00:00")),
-            },
-            DataType::Time32(_) | DataType::Time64(_) | DataType::Duration(_) => Self::Ticks { bytes },
-            &DataType::Decimal128(precision, scale @ 0..) => Self::Decimal { precision, scale: scale as u8 },
-            DataType::Dictionary(_, values) if values.is_string() => Self::Text,
-            text if text.is_string() => Self::Text,
-            integer if integer.is_integer() => Self::Integer { bytes, signed: integer.is_signed_integer() },
-            other => return Err(format!("the type {other} is not supported on the GPU")),
-        })
-    }
-
-    pub fn of_each(schema: &Schema) -> Result<Vec<Self>, Unsupported> {
-        schema.fields().iter().map(|field| Self::of(field.data_type())).collect()
-    }
-
-    pub fn bytes(self) -> usize {
-        match self {
-            Self::Boolean => 1,
-            Self::Date => 4,
-            Self::Timestamp { .. } => 8,
-            Self::Integer { bytes, .. } | Self::Float { bytes } | Self::Ticks { bytes } => bytes,
-            Self::Decimal { .. } | Self::Text => 16,
-        }
-    }
-
-    pub fn is_text(self) -> bool {
-        self == Self::Text
-    }
-
-    pub fn words(self) -> usize {
-        self.bytes().div_ceil(8)
-    }
-
-    /// The type's name in a kernel.
-    pub fn cuda(self) -> String {
-        match self {
-            Self::Boolean => "bool".into(),
-            Self::Float { bytes: 4 } => "float".into(),
-            Self::Float { .. } => "double".into(),
-            Self::Integer { signed: false, .. } | Self::Text => format!("u{}", 8 * self.bytes()),
-            _ => format!("i{}", 8 * self.bytes()),
-        }
-    }
-}
 
 /// The tables of support, as they stand in `docs/gpu.md`.
 pub fn support_markdown() -> String {
@@ -244,7 +165,11 @@ pub fn support_markdown() -> String {
     }
     text += "\n| Functions | Of |\n|---|---|\n";
     for (names, _, types) in FUNCTIONS {
-        let names: Vec<_> = names.iter().filter(|&&name| name != floats::KEY).map(|name| format!("`{name}`")).collect();
+        let names: Vec<_> = names
+            .iter()
+            .filter(|name| ![floats::KEY, PARTITION_OF].contains(name))
+            .map(|name| format!("`{name}`"))
+            .collect();
         let _ = writeln!(text, "| {} | {types} |", names.join(", "));
     }
     text += "\n| Types | Besides comparisons, `IS NULL`, `IN`, `CASE` and `coalesce` |\n|---|---|\n";

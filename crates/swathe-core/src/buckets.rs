@@ -6,7 +6,9 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, Schema, TimeUnit, UInt64Type};
+use datafusion::arrow::datatypes::{
+    DataType, Decimal128Type, Field, Float64Type, Int64Type, Schema, TimeUnit, UInt64Type,
+};
 use datafusion::common::hash_utils::create_hashes;
 use datafusion::common::{ScalarValue, exec_err};
 use datafusion::error::Result;
@@ -16,9 +18,13 @@ use datafusion::physical_expr::{Partitioning, PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_plan::repartition::REPARTITION_RANDOM_STATE;
 use parking_lot::Mutex;
 
-pub(crate) const MAX_BUCKETS: u32 = 65_536;
+/// The most buckets that a table may have.
+pub const MAX_BUCKETS: u32 = 65_536;
+/// The name of the function that [`partition_of`] calls.
+pub const PARTITION_OF: &str = "bucket_partition";
 
-pub(crate) fn can_bucket_by(data_type: &DataType) -> bool {
+/// Whether a table's buckets may be chosen by a column of this type.
+pub fn can_bucket_by(data_type: &DataType) -> bool {
     use DataType::{Binary, BinaryView, Boolean, Date32, Decimal128, Timestamp};
     data_type.is_integer()
         || data_type.is_string()
@@ -106,24 +112,51 @@ pub fn by_bucket(
     Ok(Partitioning::Hash(vec![Arc::new(route)], partitions))
 }
 
+/// Each row's partition, of `partitions`, by the bucket of its `keys`.
+pub fn partition_of(keys: &[Arc<dyn PhysicalExpr>], partitions: u32) -> Arc<dyn PhysicalExpr> {
+    partition_call([lit(partitions), lit(partitions)].into_iter().chain(keys.iter().cloned()).collect())
+}
+
+/// Each row's partition under `by`, if that came from [`by_bucket`].
+pub fn partition_under(by: &Partitioning) -> Option<Arc<dyn PhysicalExpr>> {
+    let Partitioning::Hash(keys, _) = by else { return None };
+    let [route] = &keys[..] else { return None };
+    let route = route.downcast_ref::<ScalarFunctionExpr>().filter(|call| *call.fun() == *route_function())?;
+    Some(partition_call(route.args().to_vec()))
+}
+
+fn partition_call(arguments: Vec<Arc<dyn PhysicalExpr>>) -> Arc<dyn PhysicalExpr> {
+    let (function, result) = (Route::function(false), Arc::new(Field::new(PARTITION_OF, DataType::UInt32, false)));
+    Arc::new(ScalarFunctionExpr::new(PARTITION_OF, function, arguments, result, Arc::default()))
+}
+
 /// Only DataFusion's own hash can be a shuffle (Ballista #2722). So `bucket_route(buckets, partitions, key, ...)`
 /// gives a number which that hash sends to the bucket's partition.
 pub fn route_function() -> Arc<ScalarUDF> {
-    static FUNCTION: LazyLock<Arc<ScalarUDF>> =
-        LazyLock::new(|| Arc::new(Route(Signature::variadic_any(Volatility::Immutable)).into()));
+    static FUNCTION: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| Route::function(true));
     Arc::clone(&FUNCTION)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Route(Signature);
+struct Route {
+    signature: Signature,
+    /// Otherwise it gives the partition itself.
+    is_for_hashing: bool,
+}
+
+impl Route {
+    fn function(is_for_hashing: bool) -> Arc<ScalarUDF> {
+        Arc::new(Self { signature: Signature::variadic_any(Volatility::Immutable), is_for_hashing }.into())
+    }
+}
 
 impl ScalarUDFImpl for Route {
     fn name(&self) -> &str {
-        "bucket_route"
+        if self.is_for_hashing { "bucket_route" } else { PARTITION_OF }
     }
 
     fn signature(&self) -> &Signature {
-        &self.0
+        &self.signature
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
@@ -137,7 +170,8 @@ impl ScalarUDFImpl for Route {
             }
             _ => exec_err!("bucket_route is for the planner's own use"),
         };
-        let (buckets, routes) = (count(0)?, routes(count(1)? as usize)?);
+        let (buckets, partitions) = (count(0)?, count(1)?);
+        let routes = if self.is_for_hashing { routes(partitions as usize)? } else { (0..partitions).collect() };
         let keys = call.args[2..].iter().map(|key| key.to_array(call.number_rows)).collect::<Result<Vec<_>>>()?;
         let routed = buckets_of(&keys, buckets)?.into_iter().map(|bucket| routes[bucket as usize % routes.len()]);
         Ok(ColumnarValue::Array(Arc::new(UInt32Array::from_iter_values(routed))))
