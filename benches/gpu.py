@@ -1,4 +1,4 @@
-"""Counts what cached TPC-H asks of a GPU, with no GPU, and prints that as Markdown.
+"""Counts what TPC-H asks of a GPU, with no GPU, and prints that as Markdown.
 
 The queries run on the simulator, as on a device with 132 multiprocessors. A cached column is loaded by the first query
 that reads it, so each figure is of a later run. No time here is a GPU's. Run it with the tests' Python:
@@ -9,7 +9,9 @@ that reads it, so each figure is of a later run. No time here is a GPU's. Run it
 
 import argparse
 import functools
+import re
 import statistics
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,6 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow.dataset
+import pyarrow.parquet
 from simulated_shell import Ran, Shell, simulated_shell
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -116,6 +119,31 @@ class Benchmark:
         table = ([figure, *(column[figure] for column in columns)] for figure in columns[0])
         print_table("Scans", f"All launches of each query, over {rows:,} rows.", ["", *SCANS], table)
 
+    def stored_bytes(self, sql: str) -> int:
+        """The compressed size of the columns that each scan in its plan reads, by the files' footers."""
+        command = [str(self.swathe), "--data", str(self.data), "--device=cpu", "--format=csv", f"-c=EXPLAIN {sql}"]
+        plan = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        scans = [set(re.findall(r"\w+", columns)) for columns in re.findall(r"projection=\[(.*)\], file_type", plan)]
+        footers = [pyarrow.parquet.read_metadata(file).to_dict() for file in self.data.glob("*/*.parquet")]
+        chunks = [chunk for footer in footers for group in footer["row_groups"] for chunk in group["columns"]]
+        return sum(
+            chunk["total_compressed_size"] for scan in scans for chunk in chunks if chunk["path_in_schema"] in scan
+        )
+
+    def parquet(self) -> None:
+        command = [str(self.swathe), "--data", str(self.data), "--gpu-strict", "--partitions", str(FEW_PARTITIONS)]
+        counts = {}
+        with simulated_shell(command, {}, is_logged=False) as shell:
+            for name, sql in QUERIES.items():
+                gpu = shell.run(sql).metrics["gpu"]
+                moved = gpu["bytes_in"] + gpu["bytes_out"]
+                counts[name] = [gpu["pages_decoded"], gpu["chunks_decoded_on_host"], self.stored_bytes(sql), moved]
+        counts["All"] = [sum(column) for column in zip(*counts.values(), strict=True)]
+        header = ["Query", "Pages decoded", "Chunks decoded on the host", "Bytes stored", "Bytes copied", "Ratio"]
+        table = ([name, *row, f"{row[-1] / row[-2]:.3f}"] for name, row in counts.items())
+        note = "With nothing cached: the column chunks that are read, and all that crosses the bus, either way."
+        print_table("From Parquet", note, header, table)
+
     def code(self) -> None:
         used = {
             name: {module for _, module in ran.lines("run")} for name, ran in self.survey(FEW_PARTITIONS).runs.items()
@@ -184,6 +212,7 @@ class Benchmark:
 SECTIONS = {
     "launches": Benchmark.launches,
     "scans": Benchmark.scans,
+    "parquet": Benchmark.parquet,
     "code": Benchmark.code,
     "host": Benchmark.host,
     "memory": Benchmark.memory,

@@ -1,7 +1,7 @@
 """usage: parquet_writers.py FOLDER SEED FILES
 
-Writes random tables with random options, in turn with pyarrow and with DuckDB. Each has the same flat columns. A file is
-named `plain-N` if a GPU should decode all of it, and `other-N` if some column has an encoding that is left to the host.
+Writes random tables with random options, in turn with pyarrow and with DuckDB. Each has the same flat columns. A file
+is named `plain-N` if a GPU should decode all of it, and `other-N` if the host has to decode some column.
 """
 
 import sys
@@ -49,7 +49,10 @@ COLUMNS: dict[str, tuple[pa.DataType, Draw]] = {
     "day": (pa.date32(), integers(19)),
     "moment": (pa.timestamp("us"), integers(55)),
     "clock": (pa.time64("us"), integers(36, signed=False)),
-    "word": (pa.string(), lambda random: "".join(random.choices(WORDS, k=random.randrange(3))) + "x" * random.randrange(9)),
+    "word": (
+        pa.string(),
+        lambda random: "".join(random.choices(WORDS, k=random.randrange(3))) + "x" * random.randrange(9),
+    ),
 }
 
 
@@ -67,7 +70,9 @@ def column(random: Random, rows: int, draw: Draw) -> list[Any]:
 def table(random: Random) -> pa.Table:
     rows = random.choice([1, 33, 700, 2500])
     arrays = {name: pa.array(column(random, rows, draw), type) for name, (type, draw) in COLUMNS.items()}
-    fields = [pa.field(name, array.type, array.null_count > 0 or random.random() < 0.7) for name, array in arrays.items()]
+    fields = [
+        pa.field(name, array.type, array.null_count > 0 or random.random() < 0.7) for name, array in arrays.items()
+    ]
     return pa.table([pa.array(range(rows), pa.int64()), *arrays.values()], pa.schema([("id", pa.int64()), *fields]))
 
 

@@ -83,9 +83,8 @@ def flights(scratch: Path) -> Files:
 
 
 def sources() -> Files:
-    pipeline = "sql/pipelines/late_flights.sql"
     kernels = below(ROOT / "crates/swathe-gpu/kernels", "kernels")
-    return kernels | below(ROOT / "sql/tpch", "sql/tpch") | {pipeline: ROOT / pipeline}
+    return kernels | below(ROOT / "sql/tpch", "sql/tpch") | below(ROOT / "sql/pipelines", "sql/pipelines")
 
 
 def compress(files: Files, target: Path, level: int) -> Path:

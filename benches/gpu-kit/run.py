@@ -349,6 +349,23 @@ def answers(kit: Kit) -> None:
     require(not problems, "; ".join(problems))
 
 
+def copied(pipeline: str) -> str:
+    """The query of its first COPY."""
+    return pipeline[pipeline.index("COPY (") + len("COPY (") : pipeline.index(") TO '")]
+
+
+def compare_with_expected(kit: Kit, database: Any, name: str, files: Path) -> None:
+    """The files must have the rows of DuckDB's table `expected`."""
+    found = f"FROM read_parquet({quoted(files)})"
+    rows, missing, extra = database.execute(
+        f"""SELECT count(*), (SELECT count(*) FROM (FROM expected EXCEPT ALL {found})),
+            (SELECT count(*) FROM ({found} EXCEPT ALL FROM expected)) FROM expected"""
+    ).fetchone()
+    kit.record(name, {"rows": rows, "missing": missing, "extra": extra})
+    kit.say(f"  {name}: of DuckDB's {rows} rows, {missing} are missing, and {extra} others are there")
+    require(rows and not missing and not extra, f"the table of {name} differs from DuckDB's")
+
+
 def flights(kit: Kit) -> None:
     """the flights pipeline on the GPU: its table beside DuckDB's, and its model's AUC as DuckDB computes it"""
     pipeline = (kit.files / "sql/pipelines/late_flights.sql").read_text()
@@ -369,20 +386,11 @@ def flights(kit: Kit) -> None:
         for reason in fallbacks:
             kit.say(f"  on the CPU: {reason}")
 
-        select = pipeline[pipeline.index("COPY (") + len("COPY (") : pipeline.index(") TO 'departures/'")]
-        select = re.sub(r"\$(\w+)", lambda found: quoted(inputs[found[1]]), select).replace(
-            "null_values =>", "nullstr ="
-        )
+        select = copied(pipeline).replace("null_values =>", "nullstr =")
+        select = re.sub(r"\$(\w+)", lambda found: quoted(inputs[found[1]]), select)
         database.execute(f"SET TimeZone = 'UTC'; CREATE TABLE expected AS {select}")
-        database.execute(f"CREATE TABLE found AS FROM read_parquet({quoted(folder / 'departures/*/*.parquet')})")
-        rows, tested, missing, extra = database.execute(
-            """SELECT count(*), count(*) FILTER (split = 'test'),
-                (SELECT count(*) FROM (FROM expected EXCEPT ALL FROM found)),
-                (SELECT count(*) FROM (FROM found EXCEPT ALL FROM expected)) FROM expected"""
-        ).fetchone()
-        kit.record("departures", {"rows": rows, "missing": missing, "extra": extra})
-        kit.say(f"  of DuckDB's {rows} rows, {missing} are missing, and {extra} others are there")
-        require(rows and not missing and not extra, "the table of departures differs from DuckDB's")
+        compare_with_expected(kit, database, "departures", folder / "departures/*/*.parquet")
+        [tested] = database.execute("SELECT count(*) FROM expected WHERE split = 'test'").fetchone()
         require(
             copy["gpu_operators"] and not copy["fallbacks"], "the table of departures was not made on the GPU alone"
         )
@@ -404,6 +412,24 @@ def flights(kit: Kit) -> None:
             evaluated == tested and abs(float(auc) - right_auc) < 1e-4, "the model's evaluation differs from DuckDB's"
         )
         require(right_auc > 0.55, "the model has learnt nothing")
+
+
+def sessions(kit: Kit) -> None:
+    """a pipeline that deduplicates, sessionises and makes features, on each device: its table and its best time of 3"""
+    pipeline, data = (kit.files / "sql/pipelines/customer_sessions.sql").read_text(), kit.tpch(kit.scale())
+    seconds = {}
+    with tempfile.TemporaryDirectory(dir=kit.work) as name, kit.duckdb() as database:
+        for table in ["lineitem", "orders"]:
+            database.read_parquet(str(data / table / "*.parquet")).create_view(table)
+        database.execute(f"CREATE TABLE expected AS {copied(pipeline)}")
+        for device, flag in [("GPU", "--gpu-strict"), ("CPU", "--device=cpu")]:
+            runs = [pipeline.replace("'customer_sessions/'", f"'{device}-{run}/'") for run in range(3)]
+            measured = kit.run_sql(["--data", str(data), flag], runs, folder=Path(name))
+            seconds[device] = min(run["seconds"] for run in measured)
+            kit.record("seconds", seconds)
+            compare_with_expected(kit, database, device, Path(name) / f"{device}-2/*.parquet")
+    kit.record("cpu_over_gpu", ratio := seconds["CPU"] / seconds["GPU"])
+    kit.say(f"  {seconds['CPU']:.3f} s on the CPU and {seconds['GPU']:.3f} s on the GPU: a ratio of {ratio:.2f}")
 
 
 def sanitized(tool: str, finds: str) -> Callable[[Kit], None]:
@@ -445,6 +471,8 @@ def timings(kit: Kit) -> None:
     kit.say(f"\n| Seconds | {' | '.join(table)} |\n|---|{'---:|' * len(table)}")
     for name in [*queries, "total"]:
         kit.say(f"| {name} | {' | '.join(f'{seconds[name]:.3f}' for seconds in table.values())} |")
+    kit.record("cpu_over_gpu", ratio := table["CPU"]["total"] / table["GPU"]["total"])
+    kit.say(f"\n  From Parquet, the CPU's time over the GPU's is {ratio:.2f}")
     require(not problems, "; ".join(problems))
 
 
@@ -564,6 +592,7 @@ STEPS = {
         answers,
         flights,
         timings,
+        sessions,
         sanitized("memcheck", "accesses out of bounds"),
         sanitized("synccheck", "misused barriers"),
         sanitized("initcheck", "reads of unset memory"),

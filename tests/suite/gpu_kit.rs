@@ -66,7 +66,7 @@ fn a_kit_is_packed_and_its_steps_run() {
 
     let sweep = "--setting=rows_per_thread=64";
     let (ran, steps) =
-        run(folder, &["--flights-every=16", sweep, "machine", "check", "answers", "flights", "timings", "sweep"]);
+        run(folder, &["--flights-every=16", sweep, "machine", "check", "answers", "flights", "timings", "sessions", "sweep"]);
     assert_eq!(ran.status, Some(0), "{ran:?}");
     assert_eq!(steps["check"]["results"]["check"]["checks"][1]["name"], "cached filter");
     assert_eq!(
@@ -76,6 +76,8 @@ fn a_kit_is_packed_and_its_steps_run() {
     // About 97% of the 336,776 flights arrived.
     assert!((20_000..21_000).contains(&steps["flights"]["results"]["departures"]["rows"].as_u64().unwrap()), "{steps}");
     assert!(ran.out.contains("| Seconds | DuckDB | GPU, cached | GPU | CPU, cached | CPU |"), "{ran:?}");
+    // A third of the 1,500 customers have no order.
+    assert_eq!(steps["sessions"]["results"]["GPU"], json!({ "rows": 1000, "missing": 0, "extra": 0 }));
     assert!(steps["sweep"]["results"]["rows_per_thread=64"]["q06"]["kernel_seconds"].is_f64(), "{steps}");
 
     let (ran, steps) = run(folder, &["memcheck", "profile"]);

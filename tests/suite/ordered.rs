@@ -16,8 +16,8 @@ use swathe::prelude::*;
 
 use crate::folder::Folder;
 use crate::frames::{cases, counting, fails_with, in_order, lines};
-use crate::modes::{CLUSTER, LOCAL, Mode};
-use crate::rows::{rows, sorted};
+use crate::modes::{CLUSTER, GPU, LOCAL, Mode};
+use crate::rows::{execute, rows, sorted};
 
 /// For each row: its value, and the seconds since the row before.
 type Part = Vec<(Option<i32>, i64)>;
@@ -139,6 +139,18 @@ async fn equal_one_partition(mode: Mode, count: usize) {
 #[tokio::test]
 async fn ordered_operations_ignore_partitioning() {
     equal_one_partition(LOCAL, 60).await;
+}
+
+#[test]
+fn ordered_operations_ignore_partitioning_on_a_gpu() {
+    GPU.run(async |mode| {
+        equal_one_partition(mode, 4).await;
+        let session = mode.builder().gpu_strict(true).build().await.unwrap();
+        let sums = counting(&session, &[30, 40, 30]).with_column("sum", col("n").cum_sum()).unwrap();
+        session.register("sums", &sums).unwrap();
+        let (batches, metrics) = execute(&session, "SELECT * FROM sums").await.unwrap();
+        assert!(metrics.gpu.launches > 0 && rows(&batches).last().unwrap().last().unwrap() == "4950", "{metrics:?}");
+    });
 }
 
 #[tokio::test]

@@ -38,7 +38,7 @@ impl Display for Device {
 }
 
 /// The device that a statement asks for, and how strictly.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Demand {
     /// Where its operators run.
     pub device: Device,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 
-use crate::{Demand, Device, Plan, Usage, operators};
+use crate::{Demand, Device, Plan, Registration, Usage, operators};
 
 /// How much EXPLAIN says about each operator.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,6 +68,7 @@ impl Usage {
     pub fn of(plan: &Plan, placed: Option<&dyn Placed>) -> Self {
         let spills = operators(plan).into_iter().filter_map(|operator| operator.metrics()?.spilled_bytes());
         let mut usage = Self { spill_bytes: spills.sum::<usize>() as u64, ..Self::default() };
+        operators(plan).into_iter().filter_map(Registration::find).for_each(|own| usage.add_task(own.inner_usage()));
         if let Some(placed) = placed {
             placed.account(&mut usage);
         }

@@ -27,7 +27,8 @@ pub fn make_engine(resources: &Resources, scratch: Option<&Path>) -> Result<Engi
         .with_default_catalog_and_schema(CATALOG, SCHEMA)
         .with_information_schema(true);
     let runtime = resources.runtime_env(scratch).with_object_store_registry(Arc::new(Stores)).build_arc()?;
-    let store = Arc::new(Store::new(resources, Arc::clone(&runtime), swathe_cpu::specialise));
+    let placement = Arc::new(GpuPlacement::new(resources)?);
+    let store = Arc::new(Store::new(resources, Arc::clone(&runtime), swathe_cpu::specialise, placement.clone()));
     config.set_extension(Arc::clone(&store));
 
     let external: Arc<dyn TableProviderFactory> = Arc::new(ExternalTables);
@@ -50,7 +51,6 @@ pub fn make_engine(resources: &Resources, scratch: Option<&Path>) -> Result<Engi
     for function in swathe_partition::installed() {
         swathe_partition::register(&function, &mut state)?;
     }
-    let placement = Arc::new(GpuPlacement::new(resources)?);
     let cache = Arc::new(Cache::new(resources, placement.clone()));
     let codec = ComposedPhysicalExtensionCodec::new(vec![
         Arc::new(PartitionsCodec),

@@ -23,7 +23,7 @@ use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
-use crate::Plan;
+use crate::{Plan, Usage};
 
 /// What an operator does to its rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,17 +94,27 @@ pub enum OperatorKind {
 pub trait Operator: ExecutionPlan {
     /// What it does to its rows.
     fn kind(&self) -> OperatorKind;
+
+    /// What it has used of a device by running plans of its own.
+    fn inner_usage(&self) -> Usage {
+        Usage::default()
+    }
 }
 
 /// Recognises the operators of one type. Made by [`register_operator!`](crate::register_operator).
-pub struct Registration(fn(&Plan) -> Option<OperatorKind>);
+pub struct Registration(fn(&Plan) -> Option<&dyn Operator>);
 
 inventory::collect!(Registration);
 
 impl Registration {
     #[doc(hidden)]
     pub const fn of<T: Operator>() -> Self {
-        Self(|plan| plan.downcast_ref::<T>().map(T::kind))
+        Self(|plan| Some(plan.downcast_ref::<T>()?))
+    }
+
+    /// `plan` as one of Swathe's operators.
+    pub(crate) fn find(plan: &Plan) -> Option<&dyn Operator> {
+        inventory::iter::<Self>.into_iter().find_map(|registered| registered.0(plan))
     }
 }
 
@@ -148,7 +158,7 @@ impl OperatorKind {
             RecursiveQueryExec => Self::RecursiveQuery,
             DataSinkExec => Self::Insert,
         }
-        inventory::iter::<Registration>.into_iter().find_map(|registered| registered.0(plan)).unwrap_or(Self::Other)
+        Registration::find(plan).map_or(Self::Other, Operator::kind)
     }
 
     /// Whether it reads rows that a process holds, so that its child is no source of rows.

@@ -5,11 +5,13 @@ mod expr;
 mod grouping;
 mod node;
 mod range;
+mod sort;
 mod window;
 
 pub(crate) use aggregates::GroupingBuilder;
 pub(crate) use expr::{Expr, column, kind_of, literal, only_where};
 pub(crate) use grouping::{Grouping, GroupingSet, MergeRule, ResultFormula, State};
-pub(crate) use node::{Join, Node, Sort};
+pub(crate) use node::{Join, Node};
 pub(crate) use range::ValueRange;
+pub(crate) use sort::Sort;
 pub(crate) use window::{Bound, Frame, Window, WindowFunction};

@@ -1,11 +1,11 @@
 //! The tree of relational operators that an island computes.
 
 use datafusion::common::JoinType;
-use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 
-use super::expr::{Expr, column};
+use super::expr::Expr;
 use super::grouping::Grouping;
+use super::sort::Sort;
 use super::window::Window;
 use crate::support::ValueKind;
 
@@ -107,28 +107,5 @@ impl Join {
     /// Whether a row that probes comes out with NULLs if it has no match.
     pub fn pads(&self) -> bool {
         matches!(self.kind, JoinType::Right | JoinType::Full)
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Sort {
-    pub keys: Vec<PhysicalSortExpr>,
-    /// One for each key.
-    pub key_kinds: Vec<ValueKind>,
-    pub columns: Vec<ValueKind>,
-    /// The rows from `skip` up to `end` come out.
-    pub skip: usize,
-    pub end: usize,
-}
-
-impl Sort {
-    /// By the last of `columns`.
-    pub fn by_last(columns: Vec<ValueKind>) -> Self {
-        let keys = vec![PhysicalSortExpr::new_default(column(columns.len() - 1))];
-        Self { keys, key_kinds: columns[columns.len() - 1..].to_vec(), columns, skip: 0, end: usize::MAX }
-    }
-
-    pub fn has_limit(&self) -> bool {
-        self.skip > 0 || self.end < usize::MAX
     }
 }

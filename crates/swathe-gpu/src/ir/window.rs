@@ -4,7 +4,7 @@ use datafusion::common::ScalarValue;
 
 use super::expr::Expr;
 use super::grouping::Grouping;
-use super::node::Sort;
+use super::sort::Sort;
 use crate::support::ValueKind;
 
 /// It gives its input's columns and then one for each function, in the order of `sort`.

@@ -38,8 +38,8 @@ use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
-use swathe_core::Plan;
 use swathe_core::gang::Sites;
+use swathe_core::{Demand, Plan};
 
 pub use boundary::Root;
 pub use workers::check_functions;
@@ -51,6 +51,9 @@ use crate::Store;
 pub trait Host: Sites {
     /// Whether queries run on a cluster.
     fn has_workers(&self) -> bool;
+
+    /// The device that the user has asked for.
+    fn demand(&self) -> Demand;
 
     /// Runs the planner's logical passes.
     async fn optimize(&self, plan: &LogicalPlan) -> Result<LogicalPlan>;

@@ -132,6 +132,7 @@ impl Lowering<'_> {
             columns: materialised.columns,
             partitions,
             work,
+            demand: self.host.demand(),
         };
         Ok(materialised.parts.with_op(schema, PartitionOp::Chunked(chunked.into())))
     }

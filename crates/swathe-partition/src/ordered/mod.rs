@@ -1,8 +1,10 @@
 //! Ordered operations, which read the rows before or after their own, across partitions.
 //!
 //! [`Ordered`] is what the user asks for, and [`OrderedCall`] is its form after lowering, which is evaluated one chunk
-//! at a time. `running` has the cumulative operations, and `rolling` and `sliding` have the windows.
+//! at a time. `running` has the cumulative operations, and `rolling` and `sliding` have the windows. `on_gpu`
+//! computes both kinds on a GPU.
 
+mod on_gpu;
 mod rolling;
 mod running;
 mod sliding;
@@ -13,10 +15,11 @@ use datafusion::arrow::array::{Array, ArrayRef, UInt64Array, new_null_array};
 use datafusion::arrow::compute::kernels::numeric::sub;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
-use datafusion::common::{internal_datafusion_err, plan_err};
+use datafusion::common::plan_err;
 use datafusion::error::Result;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use on_gpu::OnGpu;
 pub use rolling::{Rolling, Statistic};
 pub(crate) use running::{Offset, Running};
 
@@ -144,10 +147,7 @@ impl OrderedCall {
                 Ok(Arc::new(UInt64Array::from((start..start + length as u64).collect::<Vec<_>>())))
             }
             Self::Running(running, column, carry) => {
-                let segments = &loaded.chunk.segments;
-                let segment = if *running == Running::Next { segments.end - 1 } else { segments.start };
-                let carry = carry.columns().first().ok_or_else(|| internal_datafusion_err!("nothing is handed on"))?;
-                running.scan_from(&carry.slice(segment, 1), &loaded.column(*column, around)?)
+                running.scan_from(&running.carried_into(carry, loaded.chunk)?, &loaded.column(*column, around)?)
             }
             Self::Shift { column, rows, subtracts } => {
                 let values = loaded.column(*column, around)?;

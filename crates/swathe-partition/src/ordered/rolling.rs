@@ -116,14 +116,18 @@ fn merged(a: Moments, b: Moments) -> Moments {
 }
 
 impl Statistic {
-    /// Computes the statistic for each of `windows`. It is NULL for a window with fewer than `least` values.
-    pub(super) fn over(self, values: &ArrayRef, windows: impl Windows, least: u64) -> Result<ArrayRef> {
-        let least = least.max(match self {
+    /// With fewer values than this, it has no meaning.
+    pub(super) fn fewest_values(self) -> u64 {
+        match self {
             Self::Count | Self::Sum => 0,
             Self::Mean | Self::Min | Self::Max => 1,
             Self::Std => 2,
-        });
-        let sliding = Sliding::new(windows, values.logical_nulls(), least);
+        }
+    }
+
+    /// Computes the statistic for each of `windows`. It is NULL for a window with fewer than `least` values.
+    pub(super) fn over(self, values: &ArrayRef, windows: impl Windows, least: u64) -> Result<ArrayRef> {
+        let sliding = Sliding::new(windows, values.logical_nulls(), least.max(self.fewest_values()));
         if self == Self::Count {
             return Ok(Arc::new(sliding.counts()));
         }

@@ -18,6 +18,7 @@ use swathe_core::numbers::arithmetic::{overflow, within_precision};
 
 use super::{as_type, sum_type};
 use crate::batches::{concat_arrays, unnamed_batch};
+use crate::chunk::Chunk;
 use crate::wire::IpcBatch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,7 +33,13 @@ pub(crate) enum Running {
 }
 
 impl Running {
-    fn prepared(self, values: &ArrayRef) -> Result<ArrayRef> {
+    /// The one of `carries`, which has a value for each segment, that `chunk` starts from.
+    pub(super) fn carried_into(self, carries: &IpcBatch, chunk: &Chunk) -> Result<ArrayRef> {
+        let segment = if self == Self::Next { chunk.segments.end - 1 } else { chunk.segments.start };
+        Ok(carries.columns().first().ok_or_else(|| internal_datafusion_err!("nothing is handed on"))?.slice(segment, 1))
+    }
+
+    pub(super) fn prepared(self, values: &ArrayRef) -> Result<ArrayRef> {
         match self {
             Self::Sum => as_type(values, &sum_type(values.data_type()).unwrap_or(values.data_type().clone())),
             Self::Min | Self::Max => Ok(comparable(values)),

@@ -9,13 +9,14 @@ use datafusion::execution::memory_pool::MemoryConsumer;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use swathe_core::batches::batch_of;
+use swathe_core::{Demand, Device};
 
 use super::{TaskEnv, calls, operators};
 use crate::Partition;
 use crate::batches::{Batches, deferred, renamed, stream_of};
 use crate::chunk::{Chunk, LoadedChunk, between};
 use crate::functions::FunctionSpec;
-use crate::ordered::OrderedCall;
+use crate::ordered::{OnGpu, OrderedCall};
 use crate::reach::Reach;
 use crate::subplan::Subplan;
 use crate::wire::{IpcBatch, Shared};
@@ -37,6 +38,7 @@ pub(crate) struct Chunked {
     pub columns: Shared<Vec<usize>>,
     pub partitions: Vec<Vec<Chunk>>,
     pub work: ChunkWork,
+    pub demand: Demand,
 }
 
 impl Chunked {
@@ -65,7 +67,14 @@ impl Chunked {
         let loaded = LoadedChunk { chunk, schema: input, batches, own: before..before + own };
         match &self.work {
             ChunkWork::Ordered(calls) => {
-                let added = calls.iter().map(|call| call.evaluate(&loaded)).collect::<Result<Vec<_>>>()?;
+                let (placement, demand) = (task.store.placement.as_ref(), self.demand);
+                let (gpu, mut added) =
+                    (OnGpu { placement, demand, context: &task.context, usage: &task.usage }, Vec::new());
+                for call in calls {
+                    // The copies cost more than the work, so `auto` never chooses it.
+                    let on_gpu = if demand.device == Device::Gpu { gpu.evaluate(call, &loaded).await? } else { None };
+                    added.push(on_gpu.map_or_else(|| call.evaluate(&loaded), Ok)?);
+                }
                 let mut start = 0;
                 let extend = |batch: RecordBatch| {
                     let (_, mut columns, rows) = batch.into_parts();

@@ -25,9 +25,9 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, coop};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use swathe_core::OperatorKind;
-use swathe_core::{Keyed, Plan, partitions};
+use swathe_core::{Keyed, OperatorKind, Plan, Usage, partitions};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::pass::report_schema;
@@ -75,6 +75,7 @@ pub struct PartitionsExec {
     leases: Vec<Arc<dyn Any + Send + Sync>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
+    usage: Arc<Mutex<Usage>>,
 }
 
 fn properties(schema: SchemaRef, assignment: &LaneAssignment) -> Arc<PlanProperties> {
@@ -95,7 +96,16 @@ impl PartitionsExec {
         let rows = job.source.as_ref().filter(|_| job.pass.is_none());
         let properties = properties(rows.map_or_else(report_schema, |rows| Arc::clone(rows.schema())), &assignment);
         let (job, metrics) = (job.into(), ExecutionPlanMetricsSet::new());
-        Self { job, assignment, rows: Precision::Absent, keyed: None, leases, properties, metrics }
+        Self {
+            job,
+            assignment,
+            rows: Precision::Absent,
+            keyed: None,
+            leases,
+            properties,
+            metrics,
+            usage: Arc::default(),
+        }
     }
 
     pub(crate) fn known(self, rows: Precision<usize>, keyed: Option<Keyed>) -> Self {
@@ -234,6 +244,10 @@ impl DisplayAs for PartitionsExec {
 }
 
 impl swathe_core::Operator for PartitionsExec {
+    fn inner_usage(&self) -> Usage {
+        self.usage.lock().clone()
+    }
+
     fn kind(&self) -> OperatorKind {
         if self.job.source.is_some() { OperatorKind::PartitionScan } else { OperatorKind::Materialise }
     }
@@ -285,6 +299,7 @@ impl ExecutionPlan for PartitionsExec {
     fn execute(&self, lane: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (batch_rows, metrics) = (context.session_config().batch_size(), BaselineMetrics::new(&self.metrics, lane));
         let task = TaskEnv::new(context, MetricBuilder::new(&self.metrics).spilled_bytes(lane))?;
+        let task = TaskEnv { usage: Arc::clone(&self.usage), ..task };
         let leases = self.leases.clone();
         let small = move |batch: RecordBatch| {
             let _held_while_they_are_read = &leases;

@@ -23,7 +23,9 @@ use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::Count;
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use swathe_core::Usage;
 use swathe_core::batches::batch_of;
 
 pub(crate) use calls::FunctionInput;
@@ -50,12 +52,15 @@ pub(crate) struct TaskEnv {
     pub context: Arc<TaskContext>,
     pub store: Arc<Store>,
     pub spilled: Count,
+    /// What it uses of a GPU.
+    pub usage: Arc<Mutex<Usage>>,
 }
 
 impl TaskEnv {
     pub fn new(context: Arc<TaskContext>, spilled: Count) -> Result<Self> {
         let store = context.session_config().get_extension::<Store>();
-        Ok(Self { store: store.ok_or_else(|| internal_datafusion_err!("a task has no store"))?, context, spilled })
+        let store = store.ok_or_else(|| internal_datafusion_err!("a task has no store"))?;
+        Ok(Self { store, context, spilled, usage: Arc::default() })
     }
 }
 

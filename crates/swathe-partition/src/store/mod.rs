@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use swathe_core::batches::{bytes_of, compact_batch};
 use swathe_core::spill::{SpillFile, Spilled};
-use swathe_core::{Network, Plan, Resources, Specialised, lost_partitions};
+use swathe_core::{Network, Placement, Plan, Resources, Specialised, lost_partitions};
 
 pub(crate) use mailbox::Mailbox;
 pub(crate) use peer::StoreRequest;
@@ -86,6 +86,7 @@ pub struct Store {
     runtime: Arc<RuntimeEnv>,
     cluster: OnceLock<(Option<String>, Arc<dyn Network>)>,
     pub(crate) specialise: fn(&Plan, &ConfigOptions) -> Result<Specialised>,
+    pub(crate) placement: Arc<dyn Placement>,
 }
 
 impl Store {
@@ -94,6 +95,7 @@ impl Store {
         resources: &Resources,
         runtime: Arc<RuntimeEnv>,
         specialise: fn(&Plan, &ConfigOptions) -> Result<Specialised>,
+        placement: Arc<dyn Placement>,
     ) -> Self {
         Self {
             by_lease: Mutex::default(),
@@ -104,6 +106,7 @@ impl Store {
             runtime,
             cluster: OnceLock::new(),
             specialise,
+            placement,
         }
     }
 

@@ -109,6 +109,10 @@ impl swathe_partition::Host for Planning<'_> {
         self.host.runner.cluster.is_some()
     }
 
+    fn demand(&self) -> Demand {
+        self.host.runner.demand
+    }
+
     async fn optimize(&self, plan: &LogicalPlan) -> Result<LogicalPlan> {
         pipeline::optimize(self, &pipeline::compute_once(self, plan.clone()).await?)
     }
