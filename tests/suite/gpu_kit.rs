@@ -65,8 +65,10 @@ fn a_kit_is_packed_and_its_steps_run() {
     assert_eq!(packed.status, Some(0), "{packed:?}");
 
     let sweep = "--setting=rows_per_thread=64";
-    let (ran, steps) =
-        run(folder, &["--flights-every=16", sweep, "machine", "check", "answers", "flights", "timings", "sessions", "sweep"]);
+    let (ran, steps) = run(
+        folder,
+        &["--flights-every=16", sweep, "machine", "check", "answers", "flights", "timings", "sessions", "sweep"],
+    );
     assert_eq!(ran.status, Some(0), "{ran:?}");
     assert_eq!(steps["check"]["results"]["check"]["checks"][1]["name"], "cached filter");
     assert_eq!(

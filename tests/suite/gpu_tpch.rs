@@ -123,17 +123,17 @@ fn four_megabytes_are_enough_and_are_not_exceeded() {
     });
 }
 
-/// The largest build side, in query 18, takes about a megabyte.
+/// That is in query 9: 15,000 orders of 12 bytes.
 #[test]
-fn a_quarter_of_a_megabyte_is_enough_through_the_host() {
+fn a_quarter_of_the_largest_build_side_is_enough() {
     let (data, log) = (tpch_data(), test_file());
     GPU.run_with(&[("CUDA_SIM_LOG", &log)], async |mode| {
-        let builder = mode.builder().data(data).gpu_strict(true).gpu_memory_limit(ByteSize::kb(250));
+        let builder = mode.builder().data(data).gpu_strict(true).gpu_memory_limit(ByteSize::kb(45));
         let (session, answers, mut offloaded) = (builder.build().await.unwrap(), Answers::new(), 0);
-        for number in [3, 10, 13, 16, 18, 21] {
+        for number in [3, 9, 13, 16, 18, 22] {
             offloaded += usize::from(answers.run(&session, number).await.gpu.bytes_offloaded > 0);
         }
-        assert!(offloaded >= 3 && *logged(&log, "memory", 0).iter().max().unwrap() <= 250_000, "{offloaded}");
+        assert!(offloaded == 6 && *logged(&log, "memory", 0).iter().max().unwrap() <= 45_000, "{offloaded}");
     });
 }
 

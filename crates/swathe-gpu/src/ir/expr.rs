@@ -19,6 +19,11 @@ pub(crate) fn column(position: usize) -> Expr {
     Arc::new(Column::new("", position))
 }
 
+/// Of a bare column.
+pub(crate) fn position(expr: &Expr) -> Option<usize> {
+    expr.downcast_ref::<Column>().map(Column::index)
+}
+
 pub(crate) fn literal(expr: &Expr) -> Option<&ScalarValue> {
     expr.downcast_ref::<Literal>().map(Literal::value)
 }

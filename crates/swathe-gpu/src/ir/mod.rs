@@ -9,7 +9,7 @@ mod sort;
 mod window;
 
 pub(crate) use aggregates::GroupingBuilder;
-pub(crate) use expr::{Expr, column, kind_of, literal, only_where};
+pub(crate) use expr::{Expr, column, kind_of, literal, only_where, position};
 pub(crate) use grouping::{Grouping, GroupingSet, MergeRule, ResultFormula, State};
 pub(crate) use node::{Join, Node};
 pub(crate) use range::ValueRange;

@@ -7,7 +7,6 @@ use datafusion::catalog::memory::MemorySourceConfig;
 use datafusion::common::{HashSet, JoinType};
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
-use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -15,14 +14,10 @@ use swathe_core::cache::CachedExec;
 use swathe_core::{OperatorKind, Plan, Sampler, kept_column};
 use swathe_cpu::ParquetSampler;
 
-use crate::ir::Expr;
+use crate::ir::position;
 
 /// A sample may have this many values, or else one for every two rows.
 const VALUES_ANYWAY: usize = 256;
-
-fn position(expr: &Expr) -> Option<usize> {
-    expr.downcast_ref::<Column>().map(Column::index)
-}
 
 /// Only a column that a kernel reads straight from an input has its dictionary, so it must not pass through a sort, an
 /// aggregation or a join's build side.

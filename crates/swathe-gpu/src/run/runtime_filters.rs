@@ -2,7 +2,6 @@
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::JoinType;
-use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use swathe_core::Plan;
 
@@ -11,16 +10,12 @@ use crate::codegen::Step;
 use crate::cuda::Stream;
 use crate::data::download_integers;
 use crate::error::GpuResult;
-use crate::ir::Expr;
+use crate::ir::position;
 use crate::support::ValueKind;
 
 /// The keys cross the bus, so the scan must have this many rows for each, and they are at most this many.
 const ROWS_FOR_A_KEY: usize = 16;
 const MAX_KEYS: usize = 1 << 20;
-
-fn position(expr: &Expr) -> Option<usize> {
-    expr.downcast_ref::<Column>().map(Column::index)
-}
 
 /// Columns of `scan`, each with numbers of which it must have one for the row to have any effect in `pipeline`.
 pub(super) fn keys_for(stream: &Stream, scan: &Plan, pipeline: &Pipeline) -> GpuResult<Vec<(usize, ArrayRef)>> {
