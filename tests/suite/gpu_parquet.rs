@@ -81,7 +81,7 @@ fn a_damaged_page_gives_the_cpus_rows_or_its_error() {
             sound.push(std::fs::read(path).unwrap());
         }
         let (mut random, mut outcomes) = (TestRng::from_seed(RngAlgorithm::ChaCha, &[7; 32]), [0; 3]);
-        for case in 0..cases(250) {
+        for case in 0..cases(400) {
             let mut bytes = sound[case % sound.len()].clone();
             let footer = u32::from_le_bytes(bytes[bytes.len() - 8..][..4].try_into().unwrap()) as usize;
             let mut below = |bound: usize| random.next_u32() as usize % bound;

@@ -99,6 +99,20 @@ fn and_on_a_cluster_with_gpus() {
     GPU_CLUSTER.run(async |mode| random_queries(mode, 4).await);
 }
 
+/// The first aggregation of a `count(DISTINCT)` has one key more than the second.
+#[tokio::test]
+async fn a_shuffle_by_more_keys_than_were_planned_is_not_taken_for_the_planned_one() {
+    for mode in [LOCAL, CLUSTER] {
+        let folder = tables(mode).await;
+        for table in ["a", "c", "d"] {
+            let sql = format!(
+                "SELECT x.k, x.s, count(DISTINCT y.v) FROM (SELECT * FROM c WHERE v < 9) y JOIN (SELECT DISTINCT k, s FROM {table}) x ON x.k < y.k GROUP BY 1, 2"
+            );
+            assert_eq!(folder.query(&sql).await, folder.oracle().query(&sql), "{}", folder.explain(&sql).await);
+        }
+    }
+}
+
 #[test]
 fn a_bucketed_join_and_a_sorted_write_fall_back_nowhere_on_a_gpu() {
     GPU.run(async |mode| {

@@ -22,7 +22,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::footer::trusted;
-use super::private_fields;
+use super::{page_headers, private_fields};
 use crate::pinned::{FileVersion, PinnedFile};
 
 /// How much of a file's end the first request fetches, which is usually the whole footer.
@@ -141,7 +141,8 @@ impl AsyncFileReader for ParquetFile {
     }
 
     fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {
-        self.read(ranges).boxed()
+        let checked = |chunks: Vec<Bytes>| chunks.iter().try_for_each(page_headers::check).map(|()| chunks);
+        self.read(ranges).map(move |chunks| chunks.and_then(checked)).boxed()
     }
 
     fn get_metadata<'a>(

@@ -6,6 +6,7 @@
 mod file;
 mod footer;
 mod julian;
+mod page_headers;
 mod private_fields;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 
 pub use file::{ParquetFile, path_on_disk};
 pub use julian::is_julian;
+pub use page_headers::peeking;
 
 use crate::Plan;
 

@@ -8,6 +8,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion::parquet::basic::Encoding;
 use datafusion::parquet::column::page::{Page, PageReader};
+use swathe_core::parquet::peeking;
 
 use super::damaged;
 use super::hybrid::{Hybrid, RowSelection};
@@ -65,7 +66,7 @@ impl ColumnReader {
             if is_passing {
                 self.reader.skip_next_page()?;
             }
-            let page = self.reader.peek_next_page()?.ok_or_else(|| damaged("a column's count of rows"))?;
+            let page = peeking(|| self.reader.peek_next_page())??.ok_or_else(|| damaged("a column's count of rows"))?;
             let rows = u32::try_from(page.num_levels.unwrap_or(0)).ok().filter(|rows| *rows <= group_rows - self.end);
             let rows = rows.ok_or_else(|| damaged("a page's count of rows"))?;
             (self.first, self.end, self.loaded, is_passing) = (self.end, self.end + rows, None, true);

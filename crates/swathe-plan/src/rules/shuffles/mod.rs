@@ -148,8 +148,13 @@ impl ShufflePlanner<'_> {
         if is_as_planned {
             choice.stays.iter_mut().zip(&sides).for_each(|(stays, side)| *stays |= is_trusted(side));
         }
-        let is_altered =
-            !is_as_planned && !sides.iter().zip(&choice.stays).all(|(side, stays)| *stays && is_trusted(side));
+        // DataFusion may have relied on a hash of only some of the keys, and the operators above would do so too.
+        let is_as_expected = |(side, stays): (&KeyedInput, &bool)| {
+            (*stays && is_trusted(side))
+                || (is_as_planned
+                    && *side.planned.output_partitioning() == Partitioning::Hash(side.keys.clone(), count))
+        };
+        let is_altered = !sides.iter().zip(&choice.stays).all(is_as_expected);
 
         let mut inputs = Vec::new();
         for (side, stays) in sides.iter().zip(&choice.stays) {
