@@ -38,7 +38,10 @@ pub fn next_signal() -> Result<impl Future<Output = Interrupted>> {
 }
 
 pub async fn unless_signalled<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let signal = next_signal()?;
+    unless(next_signal()?, work).await
+}
+
+pub async fn unless<T>(signal: impl Future<Output = Interrupted>, work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::select! {
         signal = signal => Err(signal.into()),
         outcome = work => outcome,

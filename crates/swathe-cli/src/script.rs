@@ -17,7 +17,7 @@ pub async fn run(options: &Options, sources: Vec<ScriptSource>) -> Result<()> {
         check_parameters(sql, options.set.iter().map(|(name, _)| name.as_str()))
             .map_err(|error| locate(error.into(), place.clone()))?;
     }
-    let mut statements = Statements::start(options).await?;
+    let mut statements = Statements::start_unless_signalled(options).await?;
     let last = located.pop();
     for (place, sql) in located {
         statements.run(&sql).await.map_err(|error| locate(error, place))?;

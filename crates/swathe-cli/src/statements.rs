@@ -6,13 +6,15 @@ use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde_json::json;
 use swathe::internal::Dashboard;
 use swathe::{Execution, Metrics, Session};
 
 use crate::args::Options;
-use crate::interrupt::{self, on_a_thread};
+use crate::interrupt::{self, Interrupted, on_a_thread};
 use crate::output::{Format, Printer, write_stdout};
 use crate::{note, servers};
 
@@ -27,6 +29,8 @@ pub struct Statements {
     pub format: Format,
     pub timing: bool,
     log: Option<File>,
+    /// Listening since before the session began, for the first statement.
+    early_signal: Option<BoxFuture<'static, Interrupted>>,
     _dashboard: Option<Dashboard>,
 }
 
@@ -39,7 +43,24 @@ impl Statements {
         let session = options.session()?.build().await?;
         let dashboard = servers::session_dashboard(options, &session, Ipv4Addr::LOCALHOST.into()).await?;
         dashboard.iter().for_each(servers::announce);
-        Ok(Self { session, format: options.format, timing: options.timing, log, _dashboard: dashboard })
+        Ok(Self {
+            session,
+            format: options.format,
+            timing: options.timing,
+            log,
+            early_signal: None,
+            _dashboard: dashboard,
+        })
+    }
+
+    /// A session makes its folder for spills as it starts, so a signal must not kill the process even then.
+    pub async fn start_unless_signalled(options: &Options) -> Result<Self> {
+        let mut signal = interrupt::next_signal()?.boxed();
+        tokio::select! {
+            biased;
+            started = Self::start(options) => Ok(Self { early_signal: Some(signal), ..started? }),
+            signal = &mut signal => Err(signal.into()),
+        }
     }
 
     /// Runs one statement to its end, and prints its result for as long as anyone reads it.
@@ -59,9 +80,10 @@ impl Statements {
 
     async fn run_to(&mut self, sql: &str, printer: Option<Printer>, may_stop: bool) -> Result<(Metrics, f64)> {
         let started = Instant::now();
+        let signal = self.early_signal.take().map_or_else(|| interrupt::next_signal().map(FutureExt::boxed), Ok)?;
         let mut execution = self.session.execute(sql);
         let bar = ProgressBar::with_draw_target(Some(100), ProgressDrawTarget::hidden());
-        let outcome = interrupt::unless_signalled(drain(&mut execution, printer, may_stop, &bar)).await;
+        let outcome = interrupt::unless(signal, drain(&mut execution, printer, may_stop, &bar)).await;
         bar.finish_and_clear();
         let (metrics, seconds) = (execution.metrics(), started.elapsed().as_secs_f64());
         if !matches!(outcome, Ok(true)) {
