@@ -92,14 +92,16 @@ impl Placement for GpuPlacement {
     }
 
     fn dividing(&self, plan: &Plan, partition: Arc<dyn PhysicalExpr>, demand: Demand) -> Option<Plan> {
+        if demand.device != Device::Gpu || self.device_name().is_none() {
+            return None;
+        }
         let column = |(position, field): (usize, &FieldRef)| {
             ProjectionExpr::new(Arc::new(Column::new(field.name(), position)), field.name())
         };
         let mut columns: Vec<_> = plan.schema().fields().iter().enumerate().map(column).collect();
         columns.push(ProjectionExpr::new(partition, PARTITION_OF));
         let numbered: Plan = Arc::new(ProjectionExec::try_new(columns, Arc::clone(plan)).ok()?);
-        (demand.device == Device::Gpu && self.device_name().is_some() && plan::is_supported(&numbered))
-            .then_some(numbered)
+        plan::is_supported(&numbered).then_some(numbered)
     }
 
     fn preview(&self, plan: &Plan, device: Device) -> Result<Arc<dyn Placed>> {

@@ -146,7 +146,7 @@ impl<'a> GroupingBuilder<'a> {
                 }
             }
             Aggregate::Extreme { least } => vec![self.extreme(value, kind, least, &rows)],
-            Aggregate::Quantile { .. } => return Err(format!("{name} has a GPU kernel only for whole groups")),
+            Aggregate::Quantile => return Err(format!("{name} has a GPU kernel only for whole groups")),
             Aggregate::Variance { .. } if kind != ValueKind::DOUBLE => return Err(format!("{name} needs a float")),
             Aggregate::Variance { sample, root } => {
                 let state = self.state(MergeRule::Moments, &arguments, &rows);

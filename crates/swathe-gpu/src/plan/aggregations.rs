@@ -42,7 +42,7 @@ pub(super) fn aggregation(first: &AggregateExec, last: &AggregateExec) -> Result
     let calls = || first.aggr_expr().iter().zip(first.filter_expr());
     let is_quantile = |call: &AggregateFunctionExpr| {
         let is_whole = !takes_states && !gives_states && sets.is_empty() && !call.is_distinct();
-        is_whole && matches!(support::aggregate(call.fun().name()), Ok(Aggregate::Quantile { .. }))
+        is_whole && matches!(support::aggregate(call.fun().name()), Ok(Aggregate::Quantile))
     };
     let quantiles = calls().filter(|(call, _)| is_quantile(call)).map(|(call, filter)| Quantile::of(call, filter));
     let quantiles = quantiles.collect::<Result<Vec<_>, _>>()?;

@@ -36,6 +36,7 @@ impl Rows<'_> {
         let key_kinds = keys.iter().map(|key| kind_of(&key.expr, self.schema)).collect::<Result<_, _>>()?;
         let columns = ValueKind::of_each(self.schema)?;
         let sort = Sort { keys: keys.to_vec(), key_kinds, columns, skip: 0, end: usize::MAX };
-        self.trial(&[], Target::Rows(ExtraColumns::SortKeys(&sort), Storage::Plain)).map(drop).map(|()| sort)
+        self.trial(&[], Target::Rows(ExtraColumns::SortKeys(&sort), Storage::Plain))?;
+        Ok(sort)
     }
 }

@@ -68,7 +68,7 @@ pub(crate) enum Aggregate {
     Avg,
     Extreme { least: bool },
     Variance { sample: bool, root: bool },
-    Quantile { is_median: bool },
+    Quantile,
 }
 
 const AGGREGATES: &[(&[&str], Aggregate, &str)] = &[
@@ -79,8 +79,8 @@ const AGGREGATES: &[(&[&str], Aggregate, &str)] = &[
     (&["max", floats::MAX], Aggregate::Extreme { least: false }, "any type below"),
     (&["bool_and"], Aggregate::Extreme { least: true }, "booleans"),
     (&["bool_or"], Aggregate::Extreme { least: false }, "booleans"),
-    (&["median"], Aggregate::Quantile { is_median: true }, "numbers"),
-    (&["percentile_cont"], Aggregate::Quantile { is_median: false }, "numbers"),
+    (&["median"], Aggregate::Quantile, "numbers"),
+    (&["percentile_cont"], Aggregate::Quantile, "numbers"),
     (&["var"], Aggregate::Variance { sample: true, root: false }, "numbers"),
     (&["var_pop"], Aggregate::Variance { sample: false, root: false }, "numbers"),
     (&["stddev"], Aggregate::Variance { sample: true, root: true }, "numbers"),
