@@ -4,8 +4,17 @@ import duckdb
 
 JOIN = "SELECT s.id, s.amount, c.region FROM sales s JOIN customers c ON s.customer = c.customer"
 TOTALS = f"SELECT region, count(*) AS n, sum(amount) AS amount, sum(id) AS ids FROM ({JOIN}) j GROUP BY 1 ORDER BY 1"
+HOT = "(SELECT id, amount, CASE WHEN id % 10 > 0 THEN 7 ELSE customer END AS customer FROM sales)"
 # With little memory the planner broadcasts nothing.
 FLAGS = ["--data", "data", "--partitions", "6", "--memory-limit", "2MB"]
+
+
+def chain(steps):
+    """Each step shuffles the sales by another key."""
+    rows = "SELECT id AS k, id, amount FROM sales"
+    for step in range(steps):
+        rows = f"SELECT (k * 7 + {step}) % 1000000007 AS k, min(id) AS id, sum(amount) AS amount FROM ({rows}) t GROUP BY 1"
+    return f"SELECT count(*) AS n, sum(id) AS ids, sum(amount) AS amount FROM ({rows}) t"
 
 
 def create(folder, rows):

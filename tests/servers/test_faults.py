@@ -2,6 +2,7 @@
 
 import json
 import signal
+import subprocess
 
 import chaos
 import pytest
@@ -16,12 +17,21 @@ def right(machine):
     return sales.as_csv(sales.create(machine.folder, 400_000), sales.TOTALS)
 
 
+def metric(machine, name):
+    return json.loads((machine.folder / "metrics").read_text())[name]
+
+
 def retries(machine):
-    return json.loads((machine.folder / "metrics").read_text())["retries"]
+    return metric(machine, "retries")
+
+
+def finished_stages(machine):
+    job = machine.latest_job()
+    return sum(0 < stage["partitions"] == stage["done"] for stage in job["stages"]) if job else 0
 
 
 def test_a_few_rounds_of_chaos():
-    assert chaos.run([0, 1, 2, 3], rows=200_000) > 0
+    assert chaos.run(range(7), rows=100_000) > 0
 
 
 def test_a_frozen_worker_is_given_up_and_comes_back(machine, right):
@@ -29,10 +39,68 @@ def test_a_frozen_worker_is_given_up_and_comes_back(machine, right):
     frozen, _ = machine.worker(), machine.worker()
     frozen.send(signal.SIGSTOP)
     assert machine.client(sales.TOTALS, *sales.FLAGS, "--metrics", "metrics").result() == right
-    assert retries(machine) == 1 and "swathe_lost_workers_total 1" in machine.page("metrics")
+    assert metric(machine, "tasks_redone") > 0
+    eventually("it is given up", lambda: "swathe_lost_workers_total 1" in machine.page("metrics"))
     frozen.send(signal.SIGCONT)
     eventually("it is back", lambda: len(machine.overview()["workers"]) == 2)
     eventually("its files are gone", lambda: not frozen.job_files())
+
+
+def test_only_the_tasks_of_a_lost_worker_are_redone(machine):
+    sql = sales.chain(4)
+    right = sales.as_csv(sales.create(machine.folder, 200_000), sql)
+    machine.scheduler()
+    lost, *_ = [machine.worker() for _ in range(4)]
+    client = machine.client(sql, *sales.FLAGS, "--metrics", "metrics")
+    eventually("three stages have finished", lambda: finished_stages(machine) >= 3)
+    lost.send(signal.SIGKILL)
+    assert client.result() == right
+    # Besides its own, the tasks that were fetching from it fail, and a straggler may have been copied.
+    tasks = machine.latest_job()["tasks"]
+    own = [task for task in tasks if task["worker"] == lost.address or task["has_failed"]]
+    assert 0 < metric(machine, "tasks_redone") <= len(own) and len(machine.overview()["jobs"]) == 1
+
+
+def test_a_job_of_many_stages_outlives_all_its_workers_twice(machine):
+    sql = sales.chain(20)
+    right = sales.as_csv(sales.create(machine.folder, 60_000), sql)
+    machine.scheduler()
+    workers = [machine.worker() for _ in range(3)]
+    client = machine.client(sql, *sales.FLAGS, "--metrics", "metrics")
+    for stages in range(2, 20, 3):
+        eventually("more stages have finished", lambda stages=stages: finished_stages(machine) >= stages)
+        workers.pop(0).send(signal.SIGKILL)
+        workers.append(machine.worker())
+    assert client.result() == right
+    # Without replicas, every loss would reach back to the first stage.
+    first = [task for task in machine.latest_job()["tasks"] if task["stage"] == 1]
+    assert len(first) <= 3 * 6, first
+
+
+def test_a_task_that_lags_is_tried_on_another_worker(machine, right):
+    machine.scheduler()
+    slow, _ = machine.worker(), machine.worker()
+    slow.send(signal.SIGSTOP)
+    client = machine.client(sales.TOTALS, *sales.FLAGS)
+    eventually("a task is copied", lambda: any(s["tasks_redone"] for s in (machine.latest_job() or {}).get("stages", [])))
+    slow.send(signal.SIGCONT)
+    assert client.result() == right
+
+
+@pytest.mark.parametrize("rows", ["SELECT id, amount FROM sales", f"SELECT id, amount FROM ({sales.JOIN}) j"])
+def test_a_result_that_is_being_read_goes_on_where_it_stopped(machine, rows):
+    sales.create(machine.folder, 300_000)
+    machine.scheduler()
+    workers = [machine.worker() for _ in range(3)]
+    command = [machine.swathe, "--cluster", machine.url, "--format", "csv", "-c", rows, *sales.FLAGS, "--metrics", "metrics"]
+    with subprocess.Popen(command, cwd=machine.folder, stdout=subprocess.PIPE, text=True) as client:
+        # The pipe is full, so the client has fetched little more than this.
+        lines = [client.stdout.readline() for _ in range(100)]
+        for worker in workers[:2]:
+            worker.send(signal.SIGKILL)
+        lines += client.stdout.readlines()
+    assert client.returncode == 0 and metric(machine, "tasks_redone") > 0
+    assert sorted(lines[1:]) == sorted(f"{n},{n % 97}\n" for n in range(300_000))
 
 
 def test_a_worker_drains_and_another_joins_within_one_job(machine, right):

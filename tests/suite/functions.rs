@@ -278,12 +278,14 @@ async fn persisted_partitions_are_made_again_when_their_worker_is_lost() {
         Ok(RecordBatch::clone(rank.partition().rows()))
     });
     let kept = counting(&session, &[2; 4]).spmd(&same).unwrap().persist().await.unwrap();
-    let derived = kept.clone().persist().await.unwrap();
+    // The frame between these two is dropped at once.
+    let doubled = kept.clone().select([(col("n") * lit(2)).alias("n")]).unwrap().persist().await.unwrap();
+    let derived = doubled.persist().await.unwrap();
     let sums = || kept.clone().select([col("n").cum_sum()]);
     assert_eq!((in_order(sums()).await, calls.load(Ordering::Relaxed)), (vec![0, 1, 3, 6, 10, 15, 21, 28], 4));
     drop(second);
     assert_eq!((in_order(sums()).await, calls.load(Ordering::Relaxed)), (vec![0, 1, 3, 6, 10, 15, 21, 28], 8));
-    fails_with(Ok(derived), &["a worker has been lost", "make it again"]).await;
+    assert_eq!((in_order(Ok(derived)).await, calls.load(Ordering::Relaxed)), (vec![0, 2, 4, 6, 8, 10, 12, 14], 8));
 
     let open = join().bind((Ipv4Addr::UNSPECIFIED, 0).into()).await.unwrap_err().to_string();
     assert!(open.contains("insecure"), "{open}");

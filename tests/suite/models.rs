@@ -203,59 +203,70 @@ fn runs(process: u32) -> bool {
     std::fs::read_to_string(format!("/proc/{process}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
-/// A client that is training, its two workers, and their ranks.
-fn training(folder: &Folder) -> (Child, Vec<u32>, Vec<u32>) {
-    let create = "CREATE OR REPLACE MODEL 'm' OPTIONS (label = 'y', rounds = 1000000) AS SELECT * FROM t";
-    let client = on_workers(folder, create).stderr(Stdio::piped()).spawn().unwrap();
+/// A client that is training and has a checkpoint, its two workers, and their ranks.
+fn training(folder: &Folder, rounds: usize) -> (Child, Vec<u32>, Vec<u32>) {
+    let create =
+        format!("CREATE OR REPLACE MODEL 'm' OPTIONS (label = 'y', rounds = {rounds}, eta = 0.02) AS SELECT * FROM t");
+    let client = on_workers(folder, &create).stderr(Stdio::piped()).spawn().unwrap();
     let (mut workers, mut ranks) = (Vec::new(), Vec::new());
     eventually("both ranks train", || {
-        let is_staged = !folder.files("m/_swathe/*/training/*.parquet").is_empty();
         workers = children(client.id());
         ranks = workers.iter().flat_map(|worker| children(*worker)).filter(|rank| runs(*rank)).collect();
-        is_staged && ranks.len() == 2
+        ranks.len() == 2 && !folder.files("m/_swathe/*/*.ubj").is_empty()
     });
     (client, workers, ranks)
 }
 
+/// What the client has printed, once it and all its processes have ended.
+fn ending(mut client: Child, others: &[u32]) -> String {
+    eventually("the client ends", || client.try_wait().unwrap().is_some());
+    eventually("all its processes end", || !others.iter().any(|process| runs(*process)));
+    let mut message = String::new();
+    client.stderr.take().unwrap().read_to_string(&mut message).unwrap();
+    message
+}
+
+const SEVEN_LEVELS: &str = "COPY (SELECT value % 70 AS x, value % 70 / 10 AS y FROM range(5000)) TO '$DIR/t/'";
+
 #[tokio::test]
-async fn training_that_is_cut_short_names_the_cause_and_leaves_no_process() {
+async fn training_that_is_cut_short_keeps_the_old_model_and_leaves_no_process() {
     need(Need::Python);
     let folder = Folder::new(LOCAL).await;
-    folder.query("COPY (SELECT value AS x, value % 7 AS y FROM range(5000)) TO '$DIR/t/'").await;
+    folder.query(SEVEN_LEVELS).await;
     let create = "CREATE OR REPLACE MODEL '$DIR/m' OPTIONS (label = 'y', rounds = 1) AS SELECT * FROM t";
-    for (victim, name, part) in [
-        ("client", "INT", "cancelled"),
-        ("worker", "KILL", "was lost"),
-        ("worker", "STOP", "was lost"),
-        ("rank", "KILL", "SIGKILL"),
-        ("client", "KILL", ""),
-    ] {
+    for (name, part) in [("INT", "cancelled"), ("KILL", "")] {
         folder.query(create).await;
         let before = std::fs::read(folder.path().join("m/model.ubj")).unwrap();
-        let (mut client, workers, ranks) = training(&folder);
-        signal(
-            if victim == "client" {
-                client.id()
-            } else if victim == "worker" {
-                workers[1]
-            } else {
-                ranks[1]
-            },
-            name,
-        );
-        eventually("the client ends", || client.try_wait().unwrap().is_some());
-        eventually("all its processes end", || !workers.iter().chain(&ranks).any(|process| runs(*process)));
-        let mut message = String::new();
-        client.stderr.take().unwrap().read_to_string(&mut message).unwrap();
-        assert!(
-            message.contains(part) && (victim == "client" || message.contains("worker at 127.0.0.1:")),
-            "{victim} {name}: {message}"
-        );
+        let (client, workers, ranks) = training(&folder, 1_000_000);
+        signal(client.id(), name);
+        let message = ending(client, &[workers, ranks].concat());
+        assert!(message.contains(part), "{name}: {message}");
         assert_eq!(std::fs::read(folder.path().join("m/model.ubj")).unwrap(), before);
         assert_eq!(folder.query("SELECT count(prediction) FROM predict('$DIR/m', t)").await, ["5000"]);
     }
     folder.query(create).await;
     assert_eq!(entries(&folder.path().join("m")).len(), 3, "what a killed client left is cleared away");
+}
+
+#[tokio::test]
+async fn training_goes_on_from_its_checkpoint_after_a_loss() {
+    const ROUNDS: usize = 1500;
+    need(Need::Python);
+    let folder = Folder::new(LOCAL).await;
+    folder.query(SEVEN_LEVELS).await;
+    for (victim, name, part) in
+        [("worker", "KILL", "was lost"), ("worker", "STOP", "was lost"), ("rank", "KILL", "SIGKILL")]
+    {
+        let (client, workers, ranks) = training(&folder, ROUNDS);
+        signal(if victim == "worker" { workers[1] } else { ranks[1] }, name);
+        let message = ending(client, &[workers, ranks].concat());
+        let expected = [part, "worker at 127.0.0.1:", "training went on from round"];
+        assert!(expected.iter().all(|part| message.contains(part)), "{victim} {name}: {message}");
+        let trees =
+            folder.python("import xgboost; print(xgboost.Booster(model_file='m/model.ubj').num_boosted_rounds())");
+        assert_eq!(trees.trim(), ROUNDS.to_string());
+        assert_eq!(folder.query("SELECT max(abs(prediction - y)) < 0.01 FROM predict('$DIR/m', t)").await, ["true"]);
+    }
 }
 
 #[tokio::test]

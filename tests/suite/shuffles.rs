@@ -215,3 +215,15 @@ async fn buckets_are_those_of_icebergs_transform() {
         assert_eq!(folder.files(&format!("t/*-b{:05}.parquet", (hash & i32::MAX) % 65521)).len(), 1, "{value}");
     }
 }
+
+/// Which thread would take which file is down to chance, so it is tried many times.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_limit_over_sorted_files_keeps_each_file_in_its_own_partition() {
+    let folder = Folder::new(LOCAL).await;
+    let options = "OPTIONS ('bucket_by' 'id', 'buckets' '4', 'sort_by' 'id')";
+    folder.query(&format!("COPY (SELECT CAST(value AS INT) AS id FROM range(12)) TO '$DIR/t/' {options}")).await;
+    let sql = "SELECT sum(id) FROM (SELECT 0 AS id UNION (SELECT CAST(id AS BIGINT) FROM t ORDER BY 1 LIMIT 5))";
+    for _ in 0..30 {
+        assert_eq!(folder.query(sql).await, ["10"]);
+    }
+}

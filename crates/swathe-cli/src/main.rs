@@ -28,7 +28,7 @@ use interrupt::Interrupted;
 use statements::Statements;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: swathe::CountingAllocator<mimalloc::MiMalloc> = swathe::CountingAllocator(mimalloc::MiMalloc);
 
 fn main() -> ExitCode {
     let filter = EnvFilter::try_from_env("SWATHE_LOG");

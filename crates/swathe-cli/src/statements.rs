@@ -100,7 +100,7 @@ impl Statements {
             let line = json!({
                 "seconds": seconds, "rows": rows, "shuffle_bytes": shuffle_bytes, "spill_bytes": spill_bytes,
                 "retries": retries, "gpu_operators": gpu_operators, "fallbacks": fallbacks, "stages": metrics.stages.len(),
-                "gpu": gpu, "files": metrics.files, "written_bytes": metrics.written_bytes,
+                "tasks_redone": metrics.tasks_redone, "gpu": gpu, "files": metrics.files, "written_bytes": metrics.written_bytes,
             });
             log.write_all(format!("{line}\n").as_bytes()).context("cannot write to --metrics")?;
         }

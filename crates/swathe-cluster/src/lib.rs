@@ -1,10 +1,10 @@
 //! Runs a physical plan on a cluster: the client, the scheduler, the workers and their dashboard.
 //!
 //! This is the only crate that names Ballista, which keeps each job's graph of stages and defines the layout of shuffle
-//! files. Connections, task placement and recovery are Swathe's own. A query goes this way:
+//! files, and reruns the tasks whose files are lost. Connections and task placement are Swathe's own. A query goes this way:
 //!
 //! 1. `job` cuts the plan into fragments at its exchanges, and encodes them.
-//! 2. `client` submits the job, and submits it again if a worker or the scheduler is lost.
+//! 2. `client` submits the job, and submits it again if the scheduler is lost.
 //! 3. `scheduler` asks [`placement`] which worker should run each partition that is ready, and sends it a task.
 //! 4. `worker` runs the task and writes its output through `shuffle`, from where later tasks fetch it.
 //! 5. `client` fetches the last stage's output in the same way.

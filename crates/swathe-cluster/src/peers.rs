@@ -12,7 +12,7 @@ use swathe_core::{Error, Network, Peer, lost_partitions};
 use tokio::sync::mpsc;
 
 use crate::net::Dialer;
-use crate::net::protocol::{Envelope, Failure, Link, Reply, Request};
+use crate::net::protocol::{Envelope, Link, Reply, Request};
 
 #[derive(Debug)]
 pub(crate) struct PeerNetwork {
@@ -40,7 +40,7 @@ impl Network for PeerNetwork {
         let link = self.link(address)?;
         match async { link.call(&Request::Peer, question).await?.try_next().await }.await {
             Ok(Some((Reply::Answer, answer))) => Ok(answer),
-            Ok(Some((Reply::Failed(failure), _))) => Err(failure.error().clone().on_worker(address).into()),
+            Ok(Some((Reply::Failed(error), _))) => Err(error.on_worker(address).into()),
             _ => {
                 self.links.lock().remove(address);
                 Err(lost_partitions(&format!("the worker at {address} cannot be reached")))
@@ -52,8 +52,8 @@ impl Network for PeerNetwork {
 pub(crate) async fn answer(peer: Arc<dyn Peer>, question: Vec<u8>, replies: mpsc::Sender<Envelope>) {
     let reply = match tokio::task::spawn_blocking(move || peer.answer(&question)).await {
         Ok(Ok(answer)) => Envelope::new(&Reply::Answer, answer),
-        Ok(Err(error)) => Reply::Failed(Failure::Final(Error::of(&error))).into(),
-        Err(error) => Reply::Failed(Failure::Final(Error::internal(error))).into(),
+        Ok(Err(error)) => Reply::Failed(Error::of(&error)).into(),
+        Err(error) => Reply::Failed(Error::internal(error)).into(),
     };
     let _ = replies.send(reply).await;
 }

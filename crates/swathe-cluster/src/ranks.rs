@@ -7,7 +7,7 @@ use swathe_core::{Error, Messages, failure};
 use tokio::sync::mpsc;
 
 use crate::net::Dialer;
-use crate::net::protocol::{Envelope, Failure, Link, Reply, Request};
+use crate::net::protocol::{Envelope, Link, Reply, Request};
 
 /// Starts a rank on the worker at `address`. An error means that the worker is lost.
 pub(crate) async fn start(dialer: &Dialer, address: &str, orders: String) -> Result<Messages> {
@@ -16,7 +16,7 @@ pub(crate) async fn start(dialer: &Dialer, address: &str, orders: String) -> Res
     let replies = link.call(&Request::Rank(orders), Vec::new()).await.map_err(|_| lost())?;
     let said = move |reply: Option<Result<_>>| match reply {
         Some(Ok((Reply::RankMessage(message), _))) => Ok(message),
-        Some(Ok((Reply::Failed(failure), _))) => Err(failure.error().clone().on_worker(&link.url).into()),
+        Some(Ok((Reply::Failed(error), _))) => Err(error.on_worker(&link.url).into()),
         _ => Err(lost()),
     };
     Ok(replies.map(Some).chain(stream::iter([None])).map(said).boxed())
@@ -26,8 +26,7 @@ pub(crate) async fn start(dialer: &Dialer, address: &str, orders: String) -> Res
 pub(crate) async fn relay(mut messages: Messages, replies: mpsc::Sender<Envelope>) {
     let relay = async {
         while let Some(message) = messages.next().await {
-            let reply =
-                message.map_or_else(|error| Reply::Failed(Failure::Final(Error::of(&error))), Reply::RankMessage);
+            let reply = message.map_or_else(|error| Reply::Failed(Error::of(&error)), Reply::RankMessage);
             let _ = replies.send(reply.into()).await;
         }
     };

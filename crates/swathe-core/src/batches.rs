@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, RecordBatchOptions, UInt32Array,
+    Array, ArrayRef, AsArray, GenericByteViewArray, GenericListArray, OffsetSizeTrait, RecordBatch, RecordBatchOptions,
+    StructArray, UInt32Array,
 };
+use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::take_arrays;
-use datafusion::arrow::datatypes::{ByteViewType, Schema, SchemaRef, UInt32Type};
+use datafusion::arrow::datatypes::{ByteViewType, DataType, Schema, SchemaRef, UInt32Type};
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::error::Result;
 
@@ -16,14 +18,38 @@ pub fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Resu
     Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
 }
 
-/// Copies a column of string or binary views if most of the bytes in its buffers are unused.
+/// Copies string or binary views, at any depth, if most of the bytes in their buffers are unused.
 pub fn compact(column: ArrayRef) -> ArrayRef {
-    fn copied<T: ByteViewType>(views: &GenericByteViewArray<T>) -> Option<ArrayRef> {
+    compacted(column.as_ref()).unwrap_or(column)
+}
+
+fn compacted(column: &dyn Array) -> Option<ArrayRef> {
+    fn views<T: ByteViewType>(views: &GenericByteViewArray<T>) -> Option<ArrayRef> {
         let held: usize = views.data_buffers().iter().map(|buffer| buffer.capacity()).sum();
         (held > 0 && held > 2 * views.total_buffer_bytes_used()).then(|| Arc::new(views.gc()) as ArrayRef)
     }
-    let text = column.as_string_view_opt().and_then(copied);
-    text.or_else(|| column.as_binary_view_opt().and_then(copied)).unwrap_or(column)
+    fn lists<O: OffsetSizeTrait>(lists: &GenericListArray<O>) -> Option<ArrayRef> {
+        let items = compacted(&items_of(lists))?;
+        let (field, offsets, _, nulls) = lists.clone().into_parts();
+        Some(Arc::new(GenericListArray::<O>::new(field, OffsetBuffer::from_lengths(offsets.lengths()), items, nulls)))
+    }
+    match column.data_type() {
+        DataType::Utf8View => views(column.as_string_view()),
+        DataType::BinaryView => views(column.as_binary_view()),
+        DataType::List(_) => lists(column.as_list::<i32>()),
+        DataType::LargeList(_) => lists(column.as_list::<i64>()),
+        DataType::Struct(fields) if !fields.is_empty() => {
+            let (fields, members, nulls) = column.as_struct().clone().into_parts();
+            Some(Arc::new(StructArray::new(fields, members.into_iter().map(compact).collect(), nulls)))
+        }
+        _ => None,
+    }
+}
+
+/// The items of these lists, which may be a slice of more.
+pub fn items_of<O: OffsetSizeTrait>(lists: &GenericListArray<O>) -> ArrayRef {
+    let [first, last] = [0, lists.len()].map(|row| lists.value_offsets()[row].as_usize());
+    lists.values().slice(first, last - first)
 }
 
 /// Compacts every column. A few string views can keep large buffers alive, which would be spilled or shuffled too.
@@ -33,14 +59,38 @@ pub fn compact_batch(batch: &RecordBatch) -> Result<RecordBatch> {
 
 /// The bytes of a compact batch's own rows, even if it is a slice of a larger one.
 pub fn bytes_of(batch: &RecordBatch) -> usize {
-    let own = |column: &ArrayRef| column.to_data().get_slice_memory_size();
-    let text = |column: &ArrayRef| {
-        let text = column.as_string_view_opt().map(GenericByteViewArray::data_buffers);
-        let buffers = text.or(column.as_binary_view_opt().map(GenericByteViewArray::data_buffers));
-        buffers.unwrap_or_default().iter().map(|buffer| buffer.len()).sum::<usize>()
-    };
-    let bytes = |column| own(column).map_or_else(|_| column.get_array_memory_size(), |own| own + text(column));
-    batch.columns().iter().map(bytes).sum()
+    batch.columns().iter().map(|column| column_bytes(column, Views::Held)).sum()
+}
+
+/// The same for any batch, as if it had been compacted.
+pub fn used_bytes(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|column| column_bytes(column, Views::Used)).sum()
+}
+
+/// Which bytes of a column of views are counted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Views {
+    Held,
+    Used,
+}
+
+pub(crate) fn column_bytes(column: &dyn Array, counted: Views) -> usize {
+    fn views<T: ByteViewType>(views: &GenericByteViewArray<T>, counted: Views) -> usize {
+        let held = views.data_buffers().iter().map(|buffer| buffer.len()).sum::<usize>();
+        16 * views.len()
+            + if held > 0 && counted == Views::Used { held.min(views.total_buffer_bytes_used()) } else { held }
+    }
+    match column.data_type() {
+        DataType::Utf8View => views(column.as_string_view(), counted),
+        DataType::BinaryView => views(column.as_binary_view(), counted),
+        DataType::List(_) => 4 * column.len() + column_bytes(&items_of(column.as_list::<i32>()), counted),
+        DataType::LargeList(_) => 8 * column.len() + column_bytes(&items_of(column.as_list::<i64>()), counted),
+        DataType::Struct(_) => column.as_struct().columns().iter().map(|member| column_bytes(member, counted)).sum(),
+        other => match other.primitive_width() {
+            Some(width) => width * column.len() + column.nulls().map_or(0, |nulls| nulls.len().div_ceil(8)),
+            None => column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_array_memory_size()),
+        },
+    }
 }
 
 /// The schema of the parts that [`divide`] gives.

@@ -3,9 +3,9 @@
 //! | Concern | Start at |
 //! |---|---|
 //! | Errors | [`Error`], [`ErrorKind`], [`fail!`] |
-//! | Threads, memory and spilling | [`Resources`], [`spill`], [`scratch`], [`batches`] |
+//! | Threads, memory and spilling | [`Resources`], [`spill`], [`buffer`], [`scratch`], [`batches`], [`batch_size`] |
 //! | What an operator or a window is | [`OperatorKind`], [`windows`] |
-//! | What values mean, on every device | [`numbers`], [`floats`], [`casts`], [`types`] |
+//! | What values mean, on every device | [`numbers`], [`floats`], [`lists`], [`casts`], [`types`] |
 //! | The hash of buckets, features and a GPU's shuffles | [`buckets`] |
 //! | Reading one version of a file | [`pinned`], [`parquet`] |
 //! | Cached tables | [`cache`] |
@@ -14,8 +14,11 @@
 //! It also holds the traits that connect crates which do not depend on one another: [`Placement`] for a device,
 //! [`Layouts`] and [`Sampler`] for a table, and [`Network`], [`Peer`] and [`Ranks`] for a cluster.
 
+mod allocator;
+pub mod batch_size;
 pub mod batches;
 pub mod buckets;
+pub mod buffer;
 pub mod builtin;
 pub mod cache;
 pub mod casts;
@@ -26,6 +29,7 @@ mod explain;
 pub mod floats;
 pub mod gang;
 mod layouts;
+pub mod lists;
 mod memory;
 pub mod numbers;
 mod once;
@@ -44,8 +48,10 @@ mod single_row;
 pub mod spill;
 pub mod types;
 mod usage;
+pub mod wide;
 pub mod windows;
 
+pub use allocator::CountingAllocator;
 pub use device::{Demand, Device};
 pub use error::{
     Error, ErrorKind, describe, describe_panic, hide_secrets, lost_its_input, lost_partitions, name_failed_file,

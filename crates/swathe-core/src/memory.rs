@@ -8,8 +8,12 @@ use datafusion::error::Result;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 use parking_lot::Mutex;
 
+use crate::allocator::allocated;
+
 /// While less than this share of the limit is taken, an operator gets what it asks for.
 const FREE_FOR_ALL: f64 = 0.6;
+/// The heap may outgrow the limit by this much, for plans, functions and batches on their way between operators.
+const HEAP_ALLOWANCE: usize = 48 << 20;
 
 /// A memory pool that keeps the rest of the limit for operators that hold little or cannot spill, so that one large
 /// operator cannot starve later ones. DataFusion's fair pool gives each an equal share, though most need almost none.
@@ -62,9 +66,12 @@ impl MemoryPool for SharedPool {
     fn try_grow(&self, reservation: &MemoryReservation, more: usize) -> Result<()> {
         let mut usage = self.usage.lock();
         let total = usage.bytes.saturating_add(more);
-        let is_modest = reservation.size().saturating_add(more) <= self.limit / usage.spillable.max(2);
+        let (wanted, share) = (reservation.size().saturating_add(more), self.limit / usage.spillable.max(2));
+        let is_modest = wanted <= share;
+        // Spilling a small reservation would free little.
+        let must_spill = reservation.size() > share / 3 && allocated().saturating_sub(HEAP_ALLOWANCE) > self.limit;
         let is_free = total as f64 <= FREE_FOR_ALL * self.limit as f64;
-        if total <= self.limit && (is_free || is_modest || !reservation.consumer().can_spill()) {
+        if total <= self.limit && ((is_free || is_modest) && !must_spill || !reservation.consumer().can_spill()) {
             usage.bytes = total;
             return Ok(());
         }

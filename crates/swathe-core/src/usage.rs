@@ -102,6 +102,8 @@ pub struct StageMetrics {
     pub tasks: usize,
     /// Tasks that failed and were run again.
     pub retries: usize,
+    /// Tasks that were started for partitions which an earlier task had had.
+    pub tasks_redone: usize,
     /// Rows that the stage produced.
     pub rows: u64,
     /// Bytes that it wrote for later stages.

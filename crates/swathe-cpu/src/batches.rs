@@ -1,10 +1,9 @@
-//! Evaluates expressions over batches, and coalesces small batches.
+//! Evaluates expressions over batches.
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::concat_batches;
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
+pub(crate) use swathe_core::batch_size::{BatchSize, Coalescer};
 pub(crate) use swathe_core::batches::{batch_of, bytes_of, compact, compact_batch};
 
 use crate::Expr;
@@ -20,39 +19,4 @@ pub(crate) fn passing(predicate: &Expr, batch: &RecordBatch) -> Result<BooleanBu
         Some(passes) => passes.nulls().map_or(passes.values().clone(), |known| passes.values() & known.inner()),
         None => BooleanBuffer::new_unset(passes.len()),
     })
-}
-
-/// Concatenates small batches into larger ones, keeping the order of the rows.
-pub(crate) struct Coalescer {
-    schema: SchemaRef,
-    /// A batch with at least this many rows is passed on without being copied.
-    enough: usize,
-    waiting: Vec<RecordBatch>,
-    rows: usize,
-}
-
-impl Coalescer {
-    pub fn new(schema: SchemaRef, batch_rows: usize) -> Self {
-        Self { schema, enough: batch_rows.div_ceil(4), waiting: Vec::new(), rows: 0 }
-    }
-
-    /// Adds a batch, and returns the batches that are now ready.
-    pub fn push(&mut self, batch: RecordBatch) -> Result<impl Iterator<Item = RecordBatch> + use<>> {
-        let ready = match batch.num_rows() {
-            0 => [None, None],
-            rows if rows >= self.enough => [self.take()?, Some(batch)],
-            rows => {
-                self.waiting.push(batch);
-                self.rows += rows;
-                [if self.rows >= 2 * self.enough { self.take()? } else { None }, None]
-            }
-        };
-        Ok(ready.into_iter().flatten())
-    }
-
-    pub fn take(&mut self) -> Result<Option<RecordBatch>> {
-        let mut waiting = std::mem::take(&mut self.waiting);
-        self.rows = 0;
-        Ok(if waiting.len() > 1 { Some(concat_batches(&self.schema, &waiting)?) } else { waiting.pop() })
-    }
 }

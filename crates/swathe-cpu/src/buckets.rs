@@ -13,8 +13,6 @@ use crate::keys::{hashes, mix};
 use crate::operator::OperatorTask;
 
 pub(crate) const BUCKETS: usize = 32;
-/// Rows are buffered up to this many bytes, so that each bucket's share is worth a write.
-const WAITING_BYTES: usize = 16 << 20;
 
 pub(crate) struct Buckets {
     keys: Vec<Expr>,
@@ -24,6 +22,8 @@ pub(crate) struct Buckets {
     spilled: Count,
     waiting: Vec<RecordBatch>,
     waiting_bytes: usize,
+    /// Rows are buffered up to this many bytes, so that each bucket's share is worth a write.
+    most_bytes: usize,
     pieces: Vec<Vec<SpilledBatch>>,
 }
 
@@ -36,6 +36,7 @@ impl Buckets {
             spilled: task.spilled_bytes.clone(),
             waiting: Vec::new(),
             waiting_bytes: 0,
+            most_bytes: task.batch_size().bytes.max(1 << 20),
             pieces: vec![Vec::new(); BUCKETS],
         })
     }
@@ -44,7 +45,7 @@ impl Buckets {
         let batch = compact_batch(batch)?;
         self.waiting_bytes += bytes_of(&batch);
         self.waiting.push(batch);
-        if self.waiting_bytes >= WAITING_BYTES { self.write() } else { Ok(()) }
+        if self.waiting_bytes >= self.most_bytes { self.write() } else { Ok(()) }
     }
 
     /// Writes the buffered rows, and returns the spilled batches of each bucket.
@@ -57,7 +58,10 @@ impl Buckets {
         let Some(schema) = self.waiting.first().map(RecordBatch::schema) else { return Ok(()) };
         let all = concat_batches(&schema, &std::mem::take(&mut self.waiting))?;
         let mut members = vec![Vec::new(); BUCKETS];
-        for (row, hash) in hashes(&evaluate(&self.keys, &all)?, 100 + self.level as u64)?.into_iter().enumerate() {
+        let mut hashes = hashes(&evaluate(&self.keys, &all)?, 100 + self.level as u64)?;
+        // With no keys, all rows go to one bucket.
+        hashes.resize(all.num_rows(), 0);
+        for (row, hash) in hashes.into_iter().enumerate() {
             members[(mix(hash) >> (64 - BUCKETS.ilog2())) as usize].push(row as u32);
         }
         for (rows, pieces) in members.into_iter().zip(&mut self.pieces).filter(|(rows, _)| !rows.is_empty()) {

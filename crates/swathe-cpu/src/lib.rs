@@ -1,5 +1,5 @@
 //! Swathe's own CPU operators: a Parquet scan that filters as it decodes, a hash join and an aggregation that can
-//! spill, and running window functions.
+//! spill, and window functions.
 //!
 //! Plans are made, sent to workers and explained with DataFusion's operators. Just before a process runs a plan, it
 //! calls [`specialise`], which swaps these operators in wherever they apply. Each keeps the schema, partitioning and
@@ -16,9 +16,13 @@ mod compute;
 mod expressions;
 mod join;
 mod keys;
+mod narrow;
 mod operator;
 mod parquet;
+mod projector;
 mod simd;
+mod sorted_values;
+mod subplan;
 mod swap;
 mod window;
 

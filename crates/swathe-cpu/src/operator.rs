@@ -15,7 +15,6 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext, TryEmitter, async_try_stream};
-use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, Time};
 use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -23,9 +22,10 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use futures::future::BoxFuture;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use swathe_core::Plan;
+use swathe_core::buffer::{BatchBuffer, Buffered, share_of_memory};
 
 use crate::Expr;
-use crate::batches::Coalescer;
+use crate::batches::{BatchSize, Coalescer};
 
 const TIME_SLICE: Duration = Duration::from_millis(2);
 
@@ -56,6 +56,17 @@ impl OperatorTask {
         self.context.session_config().batch_size()
     }
 
+    pub fn batch_size(&self) -> BatchSize {
+        BatchSize::of(self.context.session_config())
+    }
+
+    /// A place for rows that have to wait. They may take a twelfth of the memory limit.
+    pub fn buffer(&self, name: &str) -> WaitingRows {
+        let runtime = self.context.runtime_env();
+        let buffer = BatchBuffer::new(name, share_of_memory(&runtime, 12), runtime);
+        WaitingRows { buffer, spilled_bytes: self.spilled_bytes.clone(), batches: Vec::new() }
+    }
+
     pub fn memory(&self, name: &str) -> MemoryReservation {
         MemoryConsumer::new(name).with_can_spill(true).register(self.context.memory_pool())
     }
@@ -63,6 +74,30 @@ impl OperatorTask {
     /// Starts one partition of an input.
     pub fn read(&self, input: usize, partition: usize) -> Result<impl Stream<Item = Result<RecordBatch>> + use<>> {
         Ok(timed(self.inputs[input].execute(partition, Arc::clone(&self.context))?, self.waited.clone()))
+    }
+}
+
+/// Batches in order, of which the later ones may have been spilled.
+pub(crate) struct WaitingRows {
+    buffer: BatchBuffer,
+    spilled_bytes: Count,
+    batches: Vec<Buffered>,
+}
+
+impl WaitingRows {
+    pub fn push(&mut self, batch: &RecordBatch) -> Result<()> {
+        if batch.num_rows() > 0 {
+            let kept = self.buffer.keep(batch)?;
+            self.spilled_bytes.add(kept.spilled_bytes());
+            self.batches.push(kept);
+        }
+        Ok(())
+    }
+
+    /// The spill file is removed once the result is dropped.
+    pub fn take(&mut self) -> Vec<Buffered> {
+        self.buffer = self.buffer.clone();
+        std::mem::take(&mut self.batches)
     }
 }
 
@@ -94,8 +129,8 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub fn new(schema: SchemaRef, batch_rows: usize, emitter: TryEmitter<RecordBatch, DataFusionError>) -> Self {
-        Self { small: Coalescer::new(Arc::clone(&schema), batch_rows), schema, emitter }
+    pub fn new(schema: SchemaRef, size: BatchSize, emitter: TryEmitter<RecordBatch, DataFusionError>) -> Self {
+        Self { small: Coalescer::new(Arc::clone(&schema), size), schema, emitter }
     }
 
     pub async fn push(&mut self, batch: RecordBatch) -> Result<()> {
@@ -198,7 +233,7 @@ impl ExecutionPlan for CpuExec {
         };
         let (operator, schema, so_far) = (Arc::clone(&self.operator), self.schema(), polled.clone());
         let batches = async_try_stream(move |emitter| async move {
-            let mut output = Output::new(schema, task.batch_rows(), emitter);
+            let mut output = Output::new(schema, task.batch_size(), emitter);
             operator.run(&task, &mut output).await?;
             output.flush().await
         });
@@ -207,7 +242,8 @@ impl ExecutionPlan for CpuExec {
             let unrecorded = so_far.value().saturating_sub(waited.value() + computed.value());
             computed.add_duration(Duration::from_nanos(unrecorded as u64));
         });
-        Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches))))
+        // DataFusion's `make_cooperative` takes from Tokio's budget before it polls, so 128 of them in a chain never run.
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }
 

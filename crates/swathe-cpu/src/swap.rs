@@ -24,9 +24,10 @@ use crate::aggregate::Aggregate;
 use crate::compute::Compute;
 use crate::join::{Join, column_sources, needs_match};
 use crate::keys::{KeyFilter, is_integer};
+use crate::narrow::with_batches_in_bytes;
 use crate::operator::CpuExec;
 use crate::parquet::Scan;
-use crate::window::Window;
+use crate::window::{RunningWindow, WholeWindow};
 
 /// Runtime filters, each with the index of its column. A row that fails one cannot affect the query's result.
 type KeyFilters = Vec<(usize, KeyFilter)>;
@@ -87,12 +88,18 @@ impl Swapper<'_> {
         for (position, input) in plan.children().into_iter().enumerate() {
             inputs.push(self.visit(input, keys.clone(), runs_once && !kind.may_rerun_input(position))?);
         }
-        let swapped = match (aggregate.map(Aggregate::of).transpose()?.flatten(), Compute::of(plan)?, Window::of(plan))
-        {
-            (Some(own), ..) => CpuExec::replacing(&[plan], own, inputs),
-            (_, Some(own), _) => CpuExec::replacing(&[plan], own, inputs),
-            (.., Some(own)) => CpuExec::replacing(&[plan], own, inputs),
-            _ => replace_children_if_necessary(Arc::clone(plan), inputs)?,
+        let swapped = if let Some(own) = aggregate.map(Aggregate::of).transpose()?.flatten() {
+            CpuExec::replacing(&[plan], own, inputs)
+        } else if let Some(own) = Compute::of(plan)? {
+            CpuExec::replacing(&[plan], own, inputs)
+        } else if let Some(own) = RunningWindow::of(plan) {
+            CpuExec::replacing(&[plan], own, inputs)
+        } else if let Some(own) = WholeWindow::of(plan) {
+            CpuExec::replacing(&[plan], own, inputs)
+        } else if runs_once {
+            with_batches_in_bytes(replace_children_if_necessary(Arc::clone(plan), inputs)?)?
+        } else {
+            replace_children_if_necessary(Arc::clone(plan), inputs)?
         };
         // A scan may drop only some rows of an unwanted group, which makes its aggregates wrong. Drop such groups here,
         // before anything is computed from them.

@@ -41,9 +41,10 @@ use crate::rules::{
 };
 use crate::stages::{MergeUnsafeProbes, ShuffleUnsafeBroadcasts};
 use crate::workarounds::{
-    AnswerUnfilteredAggregates, DeclareGroupKeys, ForgetDependencies, ForgetFalseConstants, GroupForDistinct,
-    GuardAgainstSimplifier, KeepRepeatedProjections, PlaceSortsAboveOffsets, PushDownSafeFilters, PushFiltersIntoScans,
-    ShareEqualWindows, SortUnprovenInputs, compute_keys_first, put_limits_on_sorts,
+    AnswerUnfilteredAggregates, CoerceTypes, DeclareGroupKeys, ForgetDependencies, ForgetFalseConstants,
+    GroupForDistinct, GuardAgainstSimplifier, KeepRepeatedProjections, PlaceSortsAboveOffsets, PruneColumns,
+    PushDownSafeFilters, PushFiltersIntoScans, ShareEqualWindows, SortUnprovenInputs, UnlessWide, compute_keys_first,
+    put_limits_on_sorts,
 };
 
 type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
@@ -195,10 +196,10 @@ fn analyzer_rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
     use datafusion::optimizer::analyzer::*;
     vec![
         Arc::new(resolve_grouping_function::ResolveGroupingFunction::new()),
-        // Ours, all four: around DataFusion's choice of types.
+        // Ours, all five: around DataFusion's `TypeCoercion`.
         Arc::new(DistinctJoinNames),
         Arc::new(CompareWithoutLoss),
-        Arc::new(type_coercion::TypeCoercion::new()),
+        Arc::new(CoerceTypes::default()),
         Arc::new(CheckNumbersAndCasts),
         Arc::new(GuardAgainstSimplifier),
     ]
@@ -215,13 +216,13 @@ fn logical_rules(extensions: &Extensions) -> Vec<LogicalRule> {
         Arc::new(ForgetDependencies),
         Arc::new(replace_distinct_aggregate::ReplaceDistinctWithAggregate::new()),
         Arc::new(DeclareGroupKeys),
-        Arc::new(eliminate_join::EliminateJoin::new()),
+        Arc::new(UnlessWide(eliminate_join::EliminateJoin::new())),
         // Ours, in place of DataFusion's `ExtractEquijoinPredicate`.
         Arc::new(ExtractJoinKeys),
         Arc::new(ForgetDependencies),
-        Arc::new(eliminate_duplicated_expr::EliminateDuplicatedExpr::new()),
+        Arc::new(UnlessWide(eliminate_duplicated_expr::EliminateDuplicatedExpr::new())),
         Arc::new(eliminate_filter::EliminateFilter::new()),
-        Arc::new(eliminate_cross_join::EliminateCrossJoin::new()),
+        Arc::new(UnlessWide(eliminate_cross_join::EliminateCrossJoin::new())),
         Arc::new(eliminate_limit::EliminateLimit::new()),
         Arc::new(propagate_empty_relation::PropagateEmptyRelation::new()),
         Arc::new(eliminate_outer_join::EliminateOuterJoin::new()),
@@ -236,7 +237,8 @@ fn logical_rules(extensions: &Extensions) -> Vec<LogicalRule> {
         // Ours: just before projections are merged.
         Arc::new(KeepRepeatedProjections),
         Arc::new(ForgetDependencies),
-        Arc::new(optimize_projections::OptimizeProjections::new()),
+        // Ours, around DataFusion's `OptimizeProjections`.
+        Arc::new(PruneColumns::default()),
         // Ours: once each projection has only the columns that are read.
         Arc::clone(&extensions.drop_unused_steps),
     ]

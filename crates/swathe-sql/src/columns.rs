@@ -38,7 +38,7 @@ impl Columns {
         columns
     }
 
-    fn is_taken(&self, name: &str) -> bool {
+    pub fn is_taken(&self, name: &str) -> bool {
         self.known.contains_key(name) || self.qualified.contains(name)
     }
 

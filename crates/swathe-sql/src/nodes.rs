@@ -16,9 +16,10 @@ use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
-    Aggregate, EmptyRelation, Expr, ExprSchemable, Filter, Join, JoinConstraint, JoinType, Limit, LogicalPlan,
-    Projection, Sort, SortExpr, Union, Values, Window, WindowFrame, WindowUDF, lit,
+    EmptyRelation, Expr, ExprSchemable, Filter, Join, JoinConstraint, JoinType, Limit, LogicalPlan, Sort, SortExpr,
+    Union, Values, Window, WindowFrame, WindowUDF, lit,
 };
+use swathe_core::wide;
 
 use crate::columns::{Columns, replace_columns};
 
@@ -148,7 +149,7 @@ impl Columns {
         if values.iter().map(Expr::try_as_col).eq(own.iter().map(Some)) {
             return Ok(input);
         }
-        Projection::try_new(values, Arc::new(input)).map(LogicalPlan::Projection)
+        wide::projection(values, Arc::new(input))
     }
 
     /// `input` with more columns.
@@ -195,7 +196,7 @@ impl Columns {
         calls: impl IntoIterator<Item = Output>,
     ) -> Result<LogicalPlan> {
         let (keys, calls) = (self.named(keys, &input)?, self.named(calls, &input)?);
-        Aggregate::try_new(Arc::new(input), keys, calls).map(LogicalPlan::Aggregate)
+        wide::aggregate(Arc::new(input), keys, calls)
     }
 
     pub fn distinct(&self, input: LogicalPlan) -> Result<LogicalPlan> {

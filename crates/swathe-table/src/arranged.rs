@@ -79,9 +79,12 @@ impl<'a> ArrangedScan<'a> {
         };
         let order = LexOrdering::new(self.layout.sort_by.iter().map_while(key))
             .filter(|_| self.files.len() <= MAX_MERGED_FILES)?;
-        let groups = self.files.into_iter().map(|(file, _)| FileGroup::new(vec![file])).collect();
-        let config =
-            FileScanConfigBuilder::from(self.config.clone()).with_file_groups(groups).with_output_ordering(vec![order]);
+        let groups: Vec<_> = self.files.into_iter().map(|(file, _)| FileGroup::new(vec![file])).collect();
+        // The order alone would not keep work stealing off: DataFusion may forget it when it pushes a limit down.
+        let config = FileScanConfigBuilder::from(self.config.clone())
+            .with_output_partitioning(Some(Partitioning::UnknownPartitioning(groups.len())))
+            .with_file_groups(groups)
+            .with_output_ordering(vec![order]);
         Some(DataSourceExec::from_data_source(config.build()))
     }
 }

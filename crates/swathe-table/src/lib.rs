@@ -44,4 +44,6 @@ pub use schema::find_name;
 pub use source::Source;
 pub use store::{Stores, confine};
 pub use table::{FileTable, TableVersion, at_one_moment};
-pub use write::{Bundle, Write, WriteCodec, WriteMode, WriteOptions, Written, files_of, read_file, write_file};
+pub use write::{
+    Bundle, Write, WriteCodec, WriteMode, WriteOptions, Written, files_of, read_file, remove_file, write_file,
+};

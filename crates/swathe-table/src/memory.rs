@@ -1,4 +1,5 @@
-//! A table in the client's memory, as CREATE TABLE makes it. It enforces NOT NULL and its unique keys.
+//! A table in the client's memory, as CREATE TABLE makes it. It enforces NOT NULL and its unique keys. Rows for
+//! which there is no room wait in spill files.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -12,12 +13,18 @@ use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::catalog::memory::MemorySourceConfig;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
+use swathe_core::batches::{bytes_of, compact_batch};
+use swathe_core::buffer::{BatchBuffer, Buffered};
 use swathe_core::{Plan, fail};
 
-/// New rows are merged into the last batch while it has fewer than this, so that single INSERTs make few batches.
-const SMALL_BATCH_ROWS: usize = 1024;
+/// A smaller batch stays in memory, and new rows are merged into it, so that single INSERTs make few batches.
+const SMALL_BATCH_BYTES: usize = 32 << 10;
 
 /// Columns in which no two rows are equal. A row with a NULL in them equals no other.
 #[derive(Clone, Debug)]
@@ -32,7 +39,7 @@ type KeyValues = HashSet<Box<[u8]>>;
 
 #[derive(Debug, Default)]
 struct Contents {
-    batches: Vec<RecordBatch>,
+    batches: Vec<Buffered>,
     keys: Vec<(UniqueKey, KeyValues)>,
 }
 
@@ -70,7 +77,7 @@ impl MemoryTable {
     }
 
     /// Its rows as they are now.
-    pub fn batches(&self) -> Vec<RecordBatch> {
+    pub fn batches(&self) -> Vec<Buffered> {
         self.contents.lock().batches.clone()
     }
 
@@ -82,11 +89,16 @@ impl MemoryTable {
         Ok(())
     }
 
+    /// Checks `batch` against the columns, and keeps it in `buffer` for [`Self::write`].
+    pub fn prepare(&self, batch: &RecordBatch, buffer: &mut BatchBuffer) -> Result<Buffered> {
+        let batch = compact_batch(&self.checked(batch)?)?;
+        if bytes_of(&batch) < SMALL_BATCH_BYTES { Ok(buffer.keep_in_memory(batch)) } else { buffer.keep(&batch) }
+    }
+
     /// Adds `batches` to the rows, or puts them in their place. If they break a constraint, nothing changes.
-    pub fn write(&self, batches: &[RecordBatch], replaces: bool) -> Result<()> {
-        let batches = batches.iter().filter(|batch| batch.num_rows() > 0).map(|batch| self.checked(batch));
-        let (mut batches, none) = (batches.collect::<Result<Vec<_>>>()?, KeyValues::new());
-        let mut contents = self.contents.lock();
+    pub fn write(&self, mut batches: Vec<Buffered>, replaces: bool, buffer: &mut BatchBuffer) -> Result<()> {
+        batches.retain(|batch| batch.rows() > 0);
+        let (mut contents, none) = (self.contents.lock(), KeyValues::new());
         let added = contents
             .keys
             .iter()
@@ -97,9 +109,9 @@ impl MemoryTable {
             contents.keys.iter_mut().for_each(|(_, known)| known.clear());
         }
         if let (Some(last), [only]) = (contents.batches.last_mut(), &batches[..])
-            && last.num_rows() + only.num_rows() < SMALL_BATCH_ROWS
+            && last.bytes().max(only.bytes()) < SMALL_BATCH_BYTES
         {
-            *last = concat_batches(&self.schema, [&*last, only])?;
+            *last = self.prepare(&concat_batches(&self.schema, &[last.read()?, only.read()?])?, buffer)?;
             batches.clear();
         }
         contents.batches.extend(batches);
@@ -117,12 +129,13 @@ impl MemoryTable {
     }
 
     /// The values of `key` in `batches`, unless one is there twice or is among those `known`.
-    fn new_values(&self, key: &UniqueKey, known: &KeyValues, batches: &[RecordBatch]) -> Result<KeyValues> {
+    fn new_values(&self, key: &UniqueKey, known: &KeyValues, batches: &[Buffered]) -> Result<KeyValues> {
         let fields = self.schema.project(&key.columns)?.fields;
         let converter =
             RowConverter::new(fields.iter().map(|field| SortField::new(field.data_type().clone())).collect())?;
         let mut values = KeyValues::new();
         for batch in batches {
+            let batch = batch.read()?;
             let columns: Vec<_> =
                 key.columns.iter().map(|at| swathe_core::floats::comparable(batch.column(*at))).collect();
             for (row, value) in converter.convert_columns(&columns)?.iter().enumerate() {
@@ -166,6 +179,30 @@ impl TableProvider for MemoryTable {
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Plan> {
-        Ok(MemorySourceConfig::try_new_exec(&[self.batches()], self.schema(), projection.cloned())?)
+        let batches = self.batches();
+        if batches.iter().any(|batch| batch.spilled_bytes() > 0) {
+            let rows = Arc::new(SpilledRows { schema: self.schema(), batches });
+            return Ok(Arc::new(StreamingTableExec::try_new(self.schema(), vec![rows], projection, [], false, None)?));
+        }
+        let batches = batches.iter().map(Buffered::read).collect::<Result<_>>()?;
+        Ok(MemorySourceConfig::try_new_exec(&[batches], self.schema(), projection.cloned())?)
+    }
+}
+
+/// The rows of a table that has spilled. They cannot travel with a plan, so it runs in the client.
+#[derive(Debug)]
+struct SpilledRows {
+    schema: SchemaRef,
+    batches: Vec<Buffered>,
+}
+
+impl PartitionStream for SpilledRows {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let batches = stream::iter(self.batches.clone()).map(|batch| batch.read());
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches))
     }
 }

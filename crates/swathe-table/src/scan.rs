@@ -21,6 +21,7 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
+use swathe_core::batch_size::BatchSize;
 use swathe_core::fail;
 use swathe_core::parquet::with_own_readers;
 
@@ -65,7 +66,8 @@ pub(crate) async fn plan(
 
     let (stored, folders) = schema.fields().split_at(table.stored.fields().len());
     let (levels, layout) = (table.partition_columns(), Arc::new(table.layout.clone()));
-    let is_read: Vec<_> = (0..stored.len()).map(|column| projection.contains(&column)).collect();
+    let mut is_read = vec![false; schema.fields().len()];
+    projection.iter().for_each(|&column| is_read[column] = true);
     let file = |position: usize| {
         let (listed, entry) = &table.files[position];
         let value = |level: &usize| ScalarValue::try_from_array(table.folders.column(*level), position);
@@ -97,7 +99,10 @@ pub(crate) async fn plan(
         Some(decoder) => Arc::new(DecodedSource::new(Arc::clone(decoder), columns)),
         None => format.file_source(columns),
     };
+    let size = BatchSize::of(state.config());
+    let batch_rows = files.iter().map(|file| size.rows_of_width(row_bytes(file, table.decoder.is_some()))).min();
     let config = FileScanConfigBuilder::new(table.root.url()?, source)
+        .with_batch_size(batch_rows.filter(|rows| *rows < size.rows))
         .with_file_groups(FileGroup::new(files).split_files(state.config().target_partitions()))
         .with_statistics(total)
         .with_projection_indices(Some(projection))?
@@ -107,6 +112,14 @@ pub(crate) async fn plan(
         Some(_) => Ok(DataSourceExec::from_data_source(config)),
         None => with_own_readers(format.create_physical_plan(state, config).await?, state.runtime_env()),
     }
+}
+
+/// The mean size of the columns that are read. A row of text is read whole.
+fn row_bytes(file: &PartitionedFile, is_text: bool) -> usize {
+    let Some(statistics) = &file.statistics else { return 0 };
+    let columns = statistics.column_statistics.iter().filter_map(|column| column.byte_size.get_value());
+    let bytes = if is_text { file.object_meta.size as usize } else { columns.sum() };
+    statistics.num_rows.get_value().and_then(|&rows| bytes.checked_div(rows)).unwrap_or(0)
 }
 
 /// The statistics of one file. A column that is `None` is left unknown.

@@ -9,7 +9,7 @@ use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion_proto::physical_plan::ComposedPhysicalExtensionCodec;
 use swathe_core::cache::{Cache, CachedCodec};
-use swathe_core::{Device, Resources, floats, numbers};
+use swathe_core::{Device, Resources, floats, lists, numbers};
 use swathe_cpu::ParquetSampler;
 use swathe_gpu::GpuPlacement;
 use swathe_partition::node::DropUnusedSteps;
@@ -45,7 +45,7 @@ pub fn make_engine(resources: &Resources, scratch: Option<&Path>) -> Result<Engi
     for function in swathe_sql::functions().into_iter().chain(swathe_ml::functions()) {
         state.register_udf(function)?;
     }
-    for aggregate in floats::aggregates().into_iter().chain(numbers::aggregates().iter().cloned()) {
+    for aggregate in floats::aggregates().into_iter().chain([numbers::aggregates(), lists::aggregates()].concat()) {
         state.register_udaf(aggregate)?;
     }
     for function in swathe_partition::installed() {

@@ -38,7 +38,7 @@ pub use frame::{
 };
 pub use run::metrics::{Metrics, Stage};
 pub use session::{Execution, Session, SessionBuilder, Setup, init};
-pub use swathe_core::{Device, ErrorKind, GpuUsage};
+pub use swathe_core::{CountingAllocator, Device, ErrorKind, GpuUsage};
 pub use worker::{Worker, WorkerStart};
 
 /// What most programs need.

@@ -1,8 +1,10 @@
 //! A connection to a cluster, which survives the loss of workers and a restart of the scheduler.
 
 mod attempts;
+mod result;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use datafusion::common::runtime::SpawnedTask;
@@ -31,10 +33,31 @@ pub struct JobLog {
     pub statement: String,
     /// The share of its stages that has run.
     pub progress: f64,
-    /// How often it had to start again.
+    /// How often it had to start again, because the scheduler was lost.
     pub restarts: usize,
     /// The stages of its subqueries and then its own, once they have finished.
     pub stages: Vec<StageMetrics>,
+    /// The tasks that were redone while a result was being read.
+    redone_later: Arc<AtomicUsize>,
+}
+
+impl JobLog {
+    /// `statement` is what a dashboard calls the job.
+    pub fn new(statement: String) -> Self {
+        Self { statement, ..Self::default() }
+    }
+
+    /// Counts a job that has ended as part of this one.
+    pub fn absorb(&mut self, part: Self) {
+        self.stages.extend(part.stages);
+        self.restarts += part.restarts;
+        self.redone_later.fetch_add(part.redone_later.load(Ordering::Relaxed), Ordering::Relaxed);
+    }
+
+    /// The tasks that were started for partitions which an earlier task had had.
+    pub fn tasks_redone(&self) -> usize {
+        self.stages.iter().map(|stage| stage.tasks_redone).sum::<usize>() + self.redone_later.load(Ordering::Relaxed)
+    }
 }
 
 /// See [`Client::lease_cache`].

@@ -18,7 +18,7 @@ pub(super) fn render(board: &Board) -> Result<String> {
     let (totals, none) = (&records.totals, &[""; 0]);
 
     let jobs = counter("jobs_total", "Jobs that have ended", &["state"])?;
-    for state in ["finished", "failed", "lost", "cancelled"] {
+    for state in ["finished", "failed", "cancelled"] {
         jobs.with_label_values(&[state]).inc_by(totals.jobs.get(state).copied().unwrap_or(0));
     }
     for (name, help, value) in [

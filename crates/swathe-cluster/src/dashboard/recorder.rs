@@ -13,12 +13,11 @@ pub enum Ending {
     Finished,
     /// With this error.
     Failed(String),
-    /// With the loss of a worker, after which its client may submit it again.
-    Lost(String),
     /// Its client cancelled it, or disconnected.
     Cancelled,
 }
 
+#[derive(Default)]
 pub(crate) struct TaskOutcome {
     pub has_failed: bool,
     pub rows: u64,
@@ -89,6 +88,17 @@ impl JobRecorder {
         });
     }
 
+    pub fn count_redone(&self, id: usize) {
+        self.with(|job| {
+            job.stages.iter_mut().filter(|stage| stage.id == id).for_each(|stage| stage.metrics.tasks_redone += 1)
+        });
+    }
+
+    /// Ends a task whose result is no longer wanted. That is no failure.
+    pub fn stop_task(&self, key: (usize, usize)) {
+        self.with(|job| job.running.remove(&key).map(|task| job.keep(TaskRecord { has_failed: true, ..task })));
+    }
+
     pub fn end_task(&self, key: (usize, usize), TaskOutcome { has_failed, rows, bytes, usage }: TaskOutcome) {
         let records = &mut *self.board.0.lock();
         let Some(job) = records.jobs.get_mut(&self.number) else { return };
@@ -102,7 +112,7 @@ impl JobRecorder {
         } else {
             records.totals.tasks += 1;
             stage.metrics.tasks += 1;
-            stage.done += task.partitions;
+            stage.done = stage.partitions.min(stage.done + task.partitions);
         }
         stage.metrics.rows += rows;
         stage.metrics.shuffle_bytes += shuffled;
@@ -118,7 +128,6 @@ impl JobRecorder {
         let (state, error) = match ending {
             Ending::Finished => ("finished", None),
             Ending::Failed(error) => ("failed", Some(hide_secrets(&error))),
-            Ending::Lost(error) => ("lost", Some(error)),
             Ending::Cancelled => ("cancelled", None),
         };
         let records = &mut *self.board.0.lock();

@@ -53,6 +53,9 @@ pub(crate) struct SealedFragment {
     /// A summary of its operators, for the dashboard.
     #[prost(string, tag = "9")]
     pub title: String,
+    /// Whether a task that runs again may give other rows.
+    #[prost(bool, tag = "10")]
+    pub varies: bool,
 }
 
 impl SealedFragment {
@@ -79,8 +82,19 @@ impl FragmentExec {
         let (device, strict) = (demand.device.to_string(), demand.strict);
         let (held, divisible, title) = (fragment.held_inputs(), fragment.divisible_inputs(), fragment.title());
         let written = schema.as_ref().try_into()?;
-        let sealed =
-            SealedFragment { operators, schema: written, gathered, device, strict, cached, held, divisible, title };
+        let varies = fragment.may_vary();
+        let sealed = SealedFragment {
+            operators,
+            schema: written,
+            gathered,
+            device,
+            strict,
+            cached,
+            held,
+            divisible,
+            title,
+            varies,
+        };
         Ok(Self::new(Arc::new(sealed), schema, inputs))
     }
 

@@ -8,6 +8,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use ballista_core::serde::protobuf::PartitionLocation;
 use datafusion::error::{DataFusionError, Result};
 use futures::future::{BoxFuture, Ready};
 use futures::stream::BoxStream;
@@ -59,10 +60,8 @@ impl WorkerInfo {
 pub(crate) struct Submission {
     /// For the dashboard.
     pub statement: String,
-    /// Which attempt at the job this is, from 1.
+    /// Which attempt at the job this is, from 1. Only the loss of the scheduler makes another.
     pub attempt: usize,
-    /// The ids of workers whose shuffle files could not be fetched in earlier attempts.
-    pub suspects: Vec<String>,
 }
 
 /// Why a task or a job failed, by what is to be done about it.
@@ -72,21 +71,53 @@ pub(crate) enum Failure {
     Final(Error),
     /// The task is to be retried, since an I/O error may not recur.
     Transient(Error),
-    /// Tasks or shuffle files are lost, so the job has to start again, avoiding the worker whose id is `suspect`.
-    Lost { cause: Error, suspect: Option<String> },
+    /// Shuffle files cannot be fetched, so they have to be made again.
+    Unreadable(Unreadable),
 }
 
-impl Failure {
-    pub fn error(&self) -> &Error {
-        let (Self::Final(error) | Self::Transient(error) | Self::Lost { cause: error, .. }) = self;
-        error
-    }
+/// A worker whose shuffle files could not be fetched.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Unreadable {
+    /// Its id.
+    pub worker: String,
+    pub cause: Error,
+}
+
+/// The same for a task, and for its speculative copy on another worker.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct TaskId {
+    pub job: String,
+    pub stage: usize,
+    pub task: usize,
+}
+
+/// Where the rows of a job's last stage are.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct JobResult {
+    #[prost(string, tag = "1")]
+    pub job: String,
+    /// In the order of their first partitions.
+    #[prost(message, repeated, tag = "2")]
+    pub parts: Vec<ResultPart>,
+    /// Whether some parts could be lost and made again, and still fit with the others.
+    #[prost(bool, tag = "3")]
+    pub is_repeatable: bool,
+}
+
+/// The output of one task. Its partitions may have shared their work, so only all of them together are the same each time.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct ResultPart {
+    #[prost(uint64, repeated, tag = "1")]
+    pub partitions: Vec<u64>,
+    #[prost(message, repeated, tag = "2")]
+    pub locations: Vec<PartitionLocation>,
 }
 
 /// How a task ended.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct TaskReport {
     pub worker: String,
+    pub id: TaskId,
     pub usage: Usage,
     pub failure: Option<Failure>,
 }
@@ -95,15 +126,20 @@ pub(crate) struct TaskReport {
 pub(crate) enum Request {
     /// Answered by `Workers`, now and at each change.
     Workers,
-    /// Answered by `Welcome`, then by `Task`, `Cancel`, `Uncache` and `Released`.
+    /// Answered by `Welcome`, then by `Task`, `Stop`, `Replicate`, `Cancel`, `Uncache` and `Released`.
     Attach(WorkerInfo),
-    /// With Ballista's status of the task as payload.
+    /// With the files that the task wrote as payload.
     Done(TaskReport),
+    /// How a `Replicate` ended.
+    Replicated { worker: String, job: String, output: String, is_whole: bool },
+    /// From the client of this job, which is then sent another `Finished`.
+    Unreadable(String, Unreadable),
     /// A worker's heartbeat, with the bytes that its operators hold.
     Memory { worker: String, used: u64 },
     /// The worker with this id is shutting down, and is to get no new jobs.
     Drain(String),
-    /// With the plan as payload. Answered by `Progress`, then `Finished` or `Failed`.
+    /// With the plan as payload. Answered by `Progress`, then `Finished` or `Failed`. Those may follow again if a part of
+    /// the result is lost.
     Run(Submission),
     /// Answered by `Welcome`. Workers may keep the cached table of this id for as long as the call lasts.
     Cache(String),
@@ -119,6 +155,13 @@ pub(crate) enum Reply {
     Welcome,
     /// With Ballista's definition of it as payload.
     Task,
+    /// The result of this task is no longer wanted.
+    Stop(TaskId),
+    /// Copy the shuffle files of this output, whose locations are the payload.
+    Replicate {
+        job: String,
+        output: String,
+    },
     /// Stop this job's tasks, and remove its shuffle files.
     Cancel(String),
     /// The cached table of this id is to be freed.
@@ -126,9 +169,9 @@ pub(crate) enum Reply {
     /// No job needs this draining worker any more.
     Released,
     Progress(f64),
-    /// With the locations of the result as payload.
+    /// With a [`JobResult`] as payload.
     Finished(Vec<StageMetrics>),
-    Failed(Failure),
+    Failed(Error),
     RankMessage(String),
     /// The answer to a `Peer` request is the payload.
     Answer,

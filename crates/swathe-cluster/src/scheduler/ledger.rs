@@ -1,16 +1,15 @@
-//! The scheduler's record of its workers and jobs, and of which task runs where.
+//! The scheduler's record of its workers and jobs.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::Instant;
 
 use ballista_core::JobId;
-use ballista_core::serde::protobuf::{TaskStatus, task_status};
-use swathe_core::{Error, ErrorKind};
+use ballista_core::serde::protobuf::ShuffleWritePartition;
 use tokio::sync::{mpsc, watch};
 
-use super::stage::StageProfile;
-use crate::dashboard::{Board, JobRecorder, TaskOutcome};
-use crate::net::protocol::{Envelope, Failure, Reply, TaskReport, WorkerInfo};
+use super::job::LiveJob;
+use crate::dashboard::Board;
+use crate::net::protocol::{Envelope, Reply, TaskReport, WorkerInfo};
 use crate::placement::Speeds;
 
 /// How many times as fast as a CPU a GPU is assumed to be, until tasks have been timed on it.
@@ -27,62 +26,6 @@ impl Member {
     /// A failure is ignored, since the closing of the worker's stream reports its loss.
     pub fn send(&self, message: Envelope) {
         let _ = self.outbox.send(message);
-    }
-}
-
-/// A task that is running.
-pub(super) struct RunningTask {
-    pub worker: String,
-    pub stage: usize,
-    pub slots: usize,
-    pub memory: u64,
-    /// The bytes of input for each of its slots.
-    pub work: f64,
-    pub is_extra: bool,
-    pub at: Instant,
-}
-
-pub(super) struct LiveJob {
-    pub id: JobId,
-    pub recorder: JobRecorder,
-    pub suspects: Vec<String>,
-    /// The workers that have been sent a task, and so may hold shuffle files.
-    pub workers: HashSet<String>,
-    /// By stage and task.
-    pub running: HashMap<(usize, usize), RunningTask>,
-    /// The stages that have become ready.
-    pub stages: HashMap<usize, StageProfile>,
-    pub seconds_used: f64,
-    /// When it last had a slot of its own.
-    pub waits_since: Instant,
-    /// The first failure that ends the job, or else the latest transient one.
-    pub failure: watch::Sender<Option<Failure>>,
-}
-
-impl LiveJob {
-    pub fn new(id: JobId, recorder: JobRecorder, suspects: Vec<String>) -> Self {
-        let (workers, running, stages, failure) = Default::default();
-        Self {
-            id,
-            recorder,
-            suspects,
-            workers,
-            running,
-            stages,
-            seconds_used: 0.0,
-            waits_since: Instant::now(),
-            failure,
-        }
-    }
-
-    pub fn has_failed(&self) -> bool {
-        !matches!(*self.failure.borrow(), None | Some(Failure::Transient(_)))
-    }
-
-    pub fn fail(&self, failure: Failure) {
-        if !self.has_failed() {
-            self.failure.send_replace(Some(failure));
-        }
     }
 }
 
@@ -135,10 +78,7 @@ impl Ledger {
         let Some(member) = self.members.extract_if(.., |member| member.info.id == id).next() else { return };
         self.listed.send_modify(|listed| listed.retain(|worker| worker.id != id));
         self.board.remove_worker(id, !member.is_draining);
-        let cause = Error::new(ErrorKind::Cluster, format!("the worker at {} was lost", member.info.address()));
-        for job in self.jobs.iter().filter(|job| job.workers.contains(id)) {
-            job.fail(Failure::Lost { cause: cause.clone(), suspect: None });
-        }
+        self.jobs.iter_mut().for_each(|job| job.lose_worker(&member.info));
     }
 
     pub fn drain(&mut self, id: &str) {
@@ -154,11 +94,6 @@ impl Ledger {
         released.for_each(|member| member.send(Reply::Released.into()));
     }
 
-    pub fn heartbeat(&self, id: &str, memory_used: u64) -> Option<WorkerInfo> {
-        self.board.update_worker(id, |worker| worker.memory_used = memory_used);
-        self.member(id).map(|member| member.info.clone())
-    }
-
     /// Stops the job's tasks, frees their slots and has its files removed.
     pub fn end_job(&mut self, id: &JobId) {
         let Some(job) = self.jobs.extract_if(.., |job| job.id == *id).next() else { return };
@@ -167,33 +102,18 @@ impl Ledger {
         self.release_drained();
     }
 
-    /// Records the end of a task. Gives its worker if Ballista is to be told, which is unless the job has ended or
-    /// failed.
-    pub fn end_task(&mut self, report: TaskReport, status: &TaskStatus) -> Option<WorkerInfo> {
-        let (info, kind) = self.member(&report.worker).map(|member| (member.info.clone(), member.kind))?;
-        let job = self.jobs.iter_mut().find(|job| job.id.as_str() == status.job_id)?;
-        let key = (status.stage_id as usize, status.task_id as usize);
-        let task = job.running.remove(&key)?;
-        let seconds = task.at.elapsed().as_secs_f64();
-        job.seconds_used += seconds * task.slots as f64;
-        let files = match &status.status {
-            Some(task_status::Status::Successful(task)) => task.partitions.as_slice(),
-            _ => &[],
-        };
-        let outcome = TaskOutcome {
-            has_failed: report.failure.is_some(),
-            rows: files.iter().map(|file| file.num_rows).sum(),
-            bytes: files.iter().map(|file| file.num_bytes).sum(),
-            usage: report.usage,
-        };
+    /// Records the end of a task, unless it has been given up.
+    pub fn end_task(&mut self, report: TaskReport, files: Vec<ShuffleWritePartition>) {
+        let Some(member) = self.members.iter().find(|member| member.info.id == report.worker) else { return };
+        let Some(job) = self.jobs.iter_mut().find(|job| job.id.as_str() == report.id.job) else { return };
+        let has_failed = report.failure.is_some();
+        let Some(attempt) = job.end_attempt(report, &member.info, files) else { return };
         // A task that ran beyond its worker's slots shared threads, so its time says nothing of the device's speed.
-        if !task.is_extra && !outcome.has_failed {
+        if !attempt.is_extra && !has_failed {
             job.waits_since = Instant::now();
-            let signature = job.stages.get(&task.stage).and_then(|stage| stage.signature);
-            signature.into_iter().for_each(|stage| self.speeds.observe(stage, kind, task.work, seconds));
+            let (stage, seconds) = (job.stages.get(&attempt.stage), attempt.at.elapsed().as_secs_f64());
+            let signature = stage.and_then(|stage| stage.profile.as_ref()?.signature);
+            signature.into_iter().for_each(|stage| self.speeds.observe(stage, member.kind, attempt.work, seconds));
         }
-        job.recorder.end_task(key, outcome);
-        report.failure.into_iter().for_each(|failure| job.fail(failure));
-        (!job.has_failed()).then_some(info)
     }
 }

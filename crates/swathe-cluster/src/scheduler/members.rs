@@ -1,13 +1,11 @@
 //! What workers tell the scheduler.
 
-use ballista_core::BALLISTA_PROTOCOL_VERSION;
-use ballista_core::serde::protobuf::scheduler_grpc_server::SchedulerGrpc;
-use ballista_core::serde::protobuf::{ExecutorRegistration, PollWorkParams, TaskStatus};
-use ballista_core::serde::scheduler::{ExecutorOperatingSystemSpecification, ExecutorSpecification};
+use ballista_core::serde::protobuf::SuccessfulTask;
 use prost::Message;
 use tokio::sync::mpsc;
 
 use super::SchedulerState;
+use super::job::LiveJob;
 use crate::net::protocol::{Envelope, Reply, TaskReport, WorkerInfo};
 
 impl SchedulerState {
@@ -34,40 +32,18 @@ impl SchedulerState {
 
         tracing::info!("worker {} left", worker.address());
         self.ledger.lock().leave(&worker.id);
-        // Ballista is not told that it was lost. It would run stages again, which can double their rows (#2677).
-        let _ = self.cluster.cluster_state().remove_executor(&worker.id).await;
-    }
-
-    pub(super) async fn task_ended(&self, report: TaskReport, status: &[u8]) {
-        let Ok(status) = TaskStatus::decode(status) else { return };
-        let worker = self.ledger.lock().end_task(report, &status);
         self.wake.notify_one();
-        if let Some(worker) = worker {
-            self.report_to_ballista(worker, vec![status]).await;
-        }
     }
 
-    pub(super) async fn heartbeat(&self, worker: &str, memory_used: u64) {
-        let worker = self.ledger.lock().heartbeat(worker, memory_used);
-        if let Some(worker) = worker {
-            self.report_to_ballista(worker, Vec::new()).await;
-        }
+    pub(super) fn task_ended(&self, report: TaskReport, files: &[u8]) {
+        let Ok(files) = SuccessfulTask::decode(files) else { return };
+        self.ledger.lock().end_task(report, files.partitions);
+        self.wake.notify_one();
     }
 
-    /// Passes on a heartbeat and any task statuses, in the form of a poll that asks for no work.
-    async fn report_to_ballista(&self, worker: WorkerInfo, task_status: Vec<TaskStatus>) {
-        let registration = ExecutorRegistration {
-            id: worker.id,
-            host: Some(worker.host),
-            port: worker.port.into(),
-            grpc_port: worker.port.into(),
-            specification: Some(ExecutorSpecification::default().with_vcores(worker.slots as u32).into()),
-            os_info: Some(ExecutorOperatingSystemSpecification::default().into()),
-            ballista_protocol_version: BALLISTA_PROTOCOL_VERSION,
-        };
-        let poll = PollWorkParams { metadata: Some(registration), num_free_vcores: 0, task_status };
-        if let Err(error) = self.ballista.poll_work(tonic::Request::new(poll)).await {
-            tracing::warn!("a task's status was refused: {error}");
-        }
+    /// Changes the job with this id, unless it has ended.
+    pub(super) fn update(&self, id: &str, change: impl FnOnce(&mut LiveJob)) {
+        self.ledger.lock().jobs.iter_mut().find(|job| job.id.as_str() == id).map(change);
+        self.wake.notify_one();
     }
 }

@@ -5,15 +5,23 @@
 //! |---|---|
 //! | `running` | One job, from its submission to its clean-up |
 //! | `members` | Workers' requests: attaching, heartbeats and task reports |
-//! | `ledger` | The workers, jobs and running tasks, behind one lock |
+//! | `ledger`, `job` | The workers, and each job's tasks, behind one lock |
+//! | `outputs` | Which workers hold each task's shuffle files |
+//! | `recovery` | Tells Ballista's graph of finished tasks and lost files, and corrects what it makes of a loss |
 //! | `dispatch` | The loop that turns ready partitions into tasks |
-//! | `stage`, `skew` | A ready stage's size and locality, and the splitting of its skewed partitions |
+//! | `stage`, `skew`, `merging` | A ready stage's size and locality. The splitting of its large partitions, and the merging of small ones |
+//! | `speculation` | Tries a task that lags on another worker |
 
 mod dispatch;
+mod job;
 mod ledger;
 mod members;
+mod merging;
+mod outputs;
+mod recovery;
 mod running;
 mod skew;
+mod speculation;
 mod stage;
 
 use std::net::SocketAddr;
@@ -150,8 +158,12 @@ impl SchedulerState {
         match request {
             Request::Workers => tokio::select! { () = replies.closed() => {}, () = self.list_workers(&replies) => {} },
             Request::Attach(worker) => self.attach(worker, &replies).await,
-            Request::Done(report) => self.task_ended(report, &payload).await,
-            Request::Memory { worker, used } => self.heartbeat(&worker, used).await,
+            Request::Done(report) => self.task_ended(report, &payload),
+            Request::Replicated { worker, job, output, is_whole } => {
+                self.update(&job, |job| job.outputs.end_replica(&output, &worker, is_whole));
+            }
+            Request::Unreadable(job, files) => self.update(&job, |job| job.suspect(files)),
+            Request::Memory { worker, used } => self.board.update_worker(&worker, |worker| worker.memory_used = used),
             Request::Drain(worker) => self.ledger.lock().drain(&worker),
             Request::Run(submission) => self.run(submission, payload, &replies).await,
             Request::Cache(table) => {

@@ -12,7 +12,7 @@ use ballista_core::serde::scheduler::PartitionLocation;
 use datafusion::physical_plan::replace_children_if_necessary;
 use swathe_core::Plan;
 
-use crate::job::FragmentExec;
+use super::stage::divided_readers;
 use crate::shuffle::{BatchShare, size};
 
 /// A partition is split if it has this many rows, and this many times the mean of the others.
@@ -32,10 +32,7 @@ fn skewed_partitions(rows: &[u64]) -> Vec<usize> {
 /// The stage's plan with its large partitions split, and how many they are.
 pub(super) fn split(writer: &Plan) -> Option<(Plan, usize)> {
     let top = *writer.children().first()?;
-    let fragment = top.downcast_ref::<FragmentExec>()?;
-    let divided = fragment.inputs.iter().enumerate().filter(|(position, _)| !fragment.sealed.gathered[*position]);
-    let readers: Vec<(usize, &ShuffleReaderExec)> =
-        divided.map(|(position, input)| Some((position, input.downcast_ref()?))).collect::<Option<_>>()?;
+    let (fragment, readers) = divided_readers(writer)?;
     let sides = readers.iter().filter(|(position, _)| fragment.sealed.divisible[*position]);
     let skewed = sides.map(|&(position, reader)| (position, reader, rows_in(reader)));
     let (side, reader, rows) = skewed

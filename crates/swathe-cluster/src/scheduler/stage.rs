@@ -1,4 +1,4 @@
-//! What placement needs to know of a stage, once the stages that it reads have finished.
+//! A stage whose inputs have finished: the plan for its tasks, and what placement needs to know of it.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -8,10 +8,15 @@ use std::time::{Duration, Instant};
 use ballista_core::execution_plans::ShuffleReaderExec;
 use ballista_core::serde::scheduler::PartitionLocation;
 use ballista_scheduler::state::execution_stage::RunningStage;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
+use datafusion::error::Result;
 use swathe_core::{Device, Plan, operators, partitions};
 
+use super::job::LiveJob;
+use super::merging::Merged;
+use super::skew;
 use crate::job::{FragmentExec, SealedFragment};
 use crate::shuffle::{self, BatchShare};
 
@@ -20,14 +25,16 @@ use crate::shuffle::{self, BatchShare};
 const LOCALITY_WAIT: Duration = Duration::from_secs(3);
 
 pub(super) struct StageProfile {
+    /// With its partitions split or merged, and with the workers that hold its input.
+    pub plan: Plan,
+    /// The stage's attempt and the outputs' epoch for which it was made.
+    pub made_for: (usize, usize),
     /// A hash of its operators, by which its speeds are remembered across jobs. `None` if the job uses no GPU, since
     /// devices then make no difference.
     pub signature: Option<u64>,
     /// Whether it has one output partition. It is then one task in one slot, however many input partitions Ballista
     /// counts.
     pub is_one_task: bool,
-    /// Whether partitions have been split. Two of them may then read the same rows, and so cannot share a task.
-    pub is_split: bool,
     pub needs_gpu: bool,
     /// For each partition, the bytes that it reads.
     pub work: Vec<u64>,
@@ -36,7 +43,60 @@ pub(super) struct StageProfile {
     pub memory: u64,
     pub shared_memory: u64,
     pub last_start: Instant,
-    is_cached: bool,
+    pub is_cached: bool,
+}
+
+/// The fragment below `writer`, and each input that is divided among its tasks, if those are all shuffles.
+pub(super) fn divided_readers(writer: &Plan) -> Option<(&FragmentExec, Vec<(usize, &ShuffleReaderExec)>)> {
+    let fragment = writer.children().first()?.downcast_ref::<FragmentExec>()?;
+    let divided = fragment.inputs.iter().enumerate().filter(|(position, _)| !fragment.sealed.gathered[*position]);
+    Some((fragment, divided.map(|(position, input)| Some((position, input.downcast_ref()?))).collect::<Option<_>>()?))
+}
+
+/// `plan`, with `change` made to each shuffle that it reads.
+fn with_readers(plan: &Plan, change: impl Fn(&mut ShuffleReaderExec)) -> Result<Plan> {
+    let changed = |plan: Plan| {
+        let Some(mut reader) = plan.downcast_ref::<ShuffleReaderExec>().cloned() else {
+            return Ok(Transformed::no(plan));
+        };
+        change(&mut reader);
+        Ok(Transformed::yes(Arc::new(reader) as Plan))
+    };
+    Arc::clone(plan).transform_up(changed).data()
+}
+
+impl LiveJob {
+    /// Makes the profile of a running stage, unless it has one that still holds. `owners` has a worker for each slot.
+    pub fn open(&mut self, stage: &RunningStage, owners: impl Fn() -> Vec<String>) -> Result<()> {
+        let (made_for, own) = ((stage.stage_attempt_num, self.outputs.epoch), &self.stages[&stage.stage_id]);
+        if own.profile.as_ref().is_some_and(|profile| profile.made_for == made_for) {
+            return Ok(());
+        }
+        // It is decided once, since tasks and a client may keep results from before a loss.
+        let split = (own.merged.is_none() || own.is_split).then(|| skew::split(&stage.plan)).flatten();
+        let own = self.stages.entry(stage.stage_id).or_default();
+        if own.merged.is_none() {
+            own.is_split = split.is_some();
+            self.recorder.open_stage(stage.stage_id, stage.partitions, split.as_ref().map_or(0, |(_, count)| *count));
+        }
+        let merged = own.merged.get_or_insert_with(|| {
+            if split.is_some() { Merged::default() } else { Merged::of(&stage.plan, owners().len()) }
+        });
+        let divided: Vec<_> = divided_readers(&stage.plan)
+            .into_iter()
+            .flat_map(|(_, all)| all)
+            .map(|(_, reader)| reader.stage_id)
+            .collect();
+        let plan = with_readers(split.as_ref().map_or(&stage.plan, |(plan, _)| plan), |reader| {
+            reader.partition.iter_mut().flatten().for_each(|location| self.outputs.locate(location));
+            for run in merged.runs().iter().filter(|_| divided.contains(&reader.stage_id)) {
+                reader.partition[run.start] =
+                    reader.partition[run.clone()].iter_mut().flat_map(std::mem::take).collect();
+            }
+        })?;
+        own.profile = Some(StageProfile::of(plan, stage.partitions, made_for, owners));
+        Ok(())
+    }
 }
 
 fn bytes(location: &PartitionLocation) -> u64 {
@@ -59,8 +119,8 @@ fn scanned(input: &Plan) -> Vec<u64> {
 
 impl StageProfile {
     /// `owners` has a worker for each slot of the cluster. Each owns some partitions of every cached table.
-    pub fn of(stage: &RunningStage, is_split: bool, owners: impl FnOnce() -> Vec<String>) -> Self {
-        let fragments: Vec<_> = operators(&stage.plan).into_iter().filter_map(|plan| plan.downcast_ref()).collect();
+    fn of(plan: Plan, count: usize, made_for: (usize, usize), owners: impl FnOnce() -> Vec<String>) -> Self {
+        let fragments: Vec<_> = operators(&plan).into_iter().filter_map(|plan| plan.downcast_ref()).collect();
         let sealed: Vec<&Arc<SealedFragment>> =
             fragments.iter().map(|fragment: &&FragmentExec| &fragment.sealed).collect();
         let mut signature = DefaultHasher::new();
@@ -69,11 +129,12 @@ impl StageProfile {
             .for_each(|sealed| (&sealed.operators, sealed.demand().device == Device::Gpu).hash(&mut signature));
         let mut profile = Self {
             signature: sealed.iter().any(|sealed| sealed.demand().device != Device::Cpu).then(|| signature.finish()),
-            is_one_task: stage.plan.children().into_iter().all(|top| partitions(top) == 1),
-            is_split,
+            plan: Arc::clone(&plan),
+            made_for,
+            is_one_task: plan.children().into_iter().all(|top| partitions(top) == 1),
             needs_gpu: sealed.iter().any(|sealed| sealed.strict),
-            work: vec![0; stage.partitions],
-            homes: vec![None; stage.partitions],
+            work: vec![0; count],
+            homes: vec![None; count],
             memory: 0,
             shared_memory: 0,
             last_start: Instant::now(),
@@ -84,7 +145,7 @@ impl StageProfile {
             let owners = owners();
             let owner =
                 |partition: usize| owners.get(if profile.is_one_task { 0 } else { partition % owners.len().max(1) });
-            profile.homes = (0..stage.partitions).map(|partition| owner(partition).cloned()).collect();
+            profile.homes = (0..count).map(|partition| owner(partition).cloned()).collect();
         }
         profile
     }

@@ -21,7 +21,7 @@ use swathe_core::{Error, ErrorKind};
 use tonic::transport::Channel;
 
 use super::{BatchShare, size};
-use crate::net::protocol::Failure;
+use crate::net::protocol::Unreadable;
 use crate::net::{Dialer, MESSAGE_BYTES, root_cause};
 use crate::scratch::scratch_name;
 
@@ -37,7 +37,7 @@ pub(crate) struct Fetcher {
     dialer: Dialer,
     /// The parent of this machine's scratch folders. Files of the workers there are read from the disk.
     scratch_parent: Option<PathBuf>,
-    lost: Arc<OnceLock<Failure>>,
+    lost: Arc<OnceLock<Unreadable>>,
 }
 
 impl Fetcher {
@@ -46,7 +46,7 @@ impl Fetcher {
     }
 
     /// The first fetch failure. It is kept here, since the operators above may replace its error with their own.
-    pub fn lost(&self) -> Option<Failure> {
+    pub fn lost(&self) -> Option<Unreadable> {
         self.lost.get().cloned()
     }
 
@@ -69,7 +69,7 @@ impl Fetcher {
             let fetch_failure = move |error: &(dyn StdError + 'static)| {
                 let cause = format!("the files of the worker at {address} cannot be read ({})", root_cause(error));
                 let cause = Error::new(ErrorKind::Cluster, cause);
-                lost.get_or_init(|| Failure::Lost { cause: cause.clone(), suspect: Some(suspect.clone()) });
+                lost.get_or_init(|| Unreadable { worker: suspect.clone(), cause: cause.clone() });
                 DataFusionError::from(cause)
             };
             async move {

@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use ballista_core::execution_plans::ShuffleReaderExec;
-use datafusion::arrow::compute::BatchCoalescer;
 use datafusion::common::Statistics;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
@@ -14,8 +13,8 @@ use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::{StreamExt, TryStreamExt, stream};
 use swathe_core::Plan;
+use swathe_core::batch_size::{BatchSize, Coalescer};
 
 use super::Fetcher;
 
@@ -67,18 +66,8 @@ impl ExecutionPlan for ShuffleExec {
         locations.sort_by(|a, b| a.executor_meta.id.cmp(&b.executor_meta.id));
         locations.rotate_left(turn);
 
-        let rows = context.session_config().batch_size();
-        let joined = BatchCoalescer::new(self.schema(), rows).with_biggest_coalesce_batch_size(Some(rows / 8));
         let batches =
-            stream::try_unfold((self.fetcher.read(locations).fuse(), joined), async |(mut read, mut joined)| {
-                while !joined.has_completed_batch() && !read.is_done() {
-                    match read.try_next().await? {
-                        Some(batch) => joined.push_batch(batch)?,
-                        None => joined.finish_buffered_batch()?,
-                    }
-                }
-                Ok(joined.next_completed_batch().map(|batch| (batch, (read, joined))))
-            });
-        Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), batches.boxed()))))
+            Coalescer::new(self.schema(), BatchSize::of(context.session_config())).all(self.fetcher.read(locations));
+        Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), batches))))
     }
 }

@@ -11,9 +11,10 @@ use prost::Message;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::jobs::Jobs;
+use super::jobs::{JobLease, Jobs};
 use super::{WorkerOptions, WorkerState};
-use crate::net::protocol::{Replies, Reply, Request, WorkerInfo};
+use crate::net::protocol::{Replies, Reply, Request, ResultPart, TaskId, WorkerInfo};
+use crate::shuffle::{decode_locations, replica};
 
 /// A worker that is started together with its scheduler may be the first to come up.
 const WAIT_FOR_SCHEDULER: Duration = Duration::from_secs(3);
@@ -59,6 +60,24 @@ impl WorkerState {
         }
     }
 
+    /// An error means that the report may not have arrived.
+    async fn replicate(
+        self: Arc<Self>,
+        worker: String,
+        job: String,
+        output: String,
+        files: Vec<u8>,
+        lease: Arc<JobLease>,
+    ) -> Result<()> {
+        let host = Arc::clone(&self);
+        let copy = async move {
+            let locations = decode_locations(ResultPart::decode(&*files).ok()?.locations).ok()?;
+            lease.cancelled.run_until_cancelled(replica::write(locations, &host.fetcher(), &host.scratch)).await?.ok()
+        };
+        let is_whole = matches!(self.compute.spawn(copy).await, Ok(Some(())));
+        self.scheduler.tell(&Request::Replicated { worker, job, output, is_whole }, Vec::new()).await
+    }
+
     /// Acts on the scheduler's messages until they end. Returns whether the worker is draining.
     async fn follow(self: &Arc<Self>, Attachment { id, mut signals }: Attachment) -> bool {
         let (mut jobs, mut is_leaving) = (Jobs::new(self.scratch.clone()), false);
@@ -70,8 +89,15 @@ impl WorkerState {
                     match signal {
                         Ok(Some((Reply::Task, definition))) => {
                             let Ok(task) = TaskDefinition::decode(&*definition) else { return is_leaving };
-                            let Some(lease) = jobs.lease(&task.job_id) else { return is_leaving };
+                            let (job, stage) = (task.job_id.clone(), task.stage_id as usize);
+                            let lease = jobs.start(TaskId { job, stage, task: task.task_id as usize });
+                            let Some(lease) = lease else { return is_leaving };
                             calls.spawn(Arc::clone(self).run_and_report(id.clone(), task, lease));
+                        }
+                        Ok(Some((Reply::Stop(task), _))) => jobs.stop(&task),
+                        Ok(Some((Reply::Replicate { job, output }, files))) => {
+                            let Some(lease) = jobs.lease(&job) else { return is_leaving };
+                            calls.spawn(Arc::clone(self).replicate(id.clone(), job, output, files, lease));
                         }
                         Ok(Some((Reply::Cancel(job), _))) => jobs.cancel(&job),
                         Ok(Some((Reply::Uncache(table), _))) => {
@@ -82,7 +108,7 @@ impl WorkerState {
                     }
                     continue;
                 }
-                // A lost report would leave its job waiting for ever. Disconnecting makes the scheduler restart it.
+                // A lost report would leave its job waiting for ever. Disconnecting makes the scheduler redo the task.
                 Some(call) = calls.join_next() => match call {
                     Ok(Ok(())) => continue,
                     _ => return is_leaving,

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use crate::net::protocol::TaskId;
 use crate::scratch::Scratch;
 use crate::shuffle::is_job_id;
 
@@ -14,7 +16,24 @@ use crate::shuffle::is_job_id;
 #[derive(Debug)]
 pub(super) struct JobLease {
     pub cancelled: CancellationToken,
+    /// By stage and task, for those that are running.
+    tasks: Mutex<HashMap<(usize, usize), CancellationToken>>,
     _files: Scratch,
+}
+
+/// Keeps a job's files while one of its tasks runs.
+#[derive(Debug)]
+pub(super) struct TaskLease {
+    /// Cancelled with the job, or alone.
+    pub stopped: CancellationToken,
+    pub id: TaskId,
+    job: Arc<JobLease>,
+}
+
+impl Drop for TaskLease {
+    fn drop(&mut self) {
+        self.job.tasks.lock().remove(&(self.id.stage, self.id.task));
+    }
 }
 
 /// Dropping it cancels them all.
@@ -31,9 +50,21 @@ impl Jobs {
 
     /// `None` if the id is not safe as a folder's name.
     pub fn lease(&mut self, job: &str) -> Option<Arc<JobLease>> {
-        let new =
-            || Arc::new(JobLease { cancelled: CancellationToken::new(), _files: Scratch(self.scratch.join(job)) });
+        let (cancelled, tasks) = Default::default();
+        let new = || Arc::new(JobLease { cancelled, tasks, _files: Scratch(self.scratch.join(job)) });
         is_job_id(job).then(|| Arc::clone(self.live.entry(job.to_string()).or_insert_with(new)))
+    }
+
+    pub fn start(&mut self, id: TaskId) -> Option<TaskLease> {
+        let job = self.lease(&id.job)?;
+        let stopped = job.cancelled.child_token();
+        job.tasks.lock().insert((id.stage, id.task), stopped.clone());
+        Some(TaskLease { stopped, id, job })
+    }
+
+    pub fn stop(&self, id: &TaskId) {
+        let task = self.live.get(&id.job).and_then(|job| job.tasks.lock().remove(&(id.stage, id.task)));
+        task.iter().for_each(CancellationToken::cancel);
     }
 
     pub fn cancel(&mut self, job: &str) {

@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use ballista_core::config::BallistaConfig;
 use ballista_core::execution_plans::ShuffleReaderExec;
-use ballista_core::serde::protobuf::{
-    FailedTask, IoError, ShuffleWritePartition, SuccessfulTask, TaskDefinition, TaskStatus, failed_task, task_status,
-};
+use ballista_core::serde::protobuf::{ShuffleWritePartition, SuccessfulTask, TaskDefinition};
 use ballista_executor::execution_engine::{DefaultExecutionEngine, ExecutionEngine};
 use datafusion::common::exec_datafusion_err;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -30,7 +28,7 @@ use swathe_core::{Error, ErrorKind, Plan, Usage, fail, name_failed_file};
 use swathe_plan::pipeline::{self, Output};
 
 use super::WorkerState;
-use super::jobs::JobLease;
+use super::jobs::TaskLease;
 use crate::job::{ClusterCodec, FragmentExec, decode_fragment};
 use crate::net::protocol::{Failure, Request, TaskReport};
 use crate::shuffle::{Fetcher, ShuffleExec, direct};
@@ -39,38 +37,28 @@ impl WorkerState {
     /// Runs a task and reports how it ended. An error means that the report may not have arrived.
     pub(super) async fn run_and_report(
         self: Arc<Self>,
-        id: String,
+        worker: String,
         task: TaskDefinition,
-        lease: Arc<JobLease>,
+        lease: TaskLease,
     ) -> Result<()> {
-        let mut status = TaskStatus {
-            job_id: task.job_id.clone(),
-            stage_id: task.stage_id,
-            task_id: task.task_id,
-            stage_attempt_num: task.stage_attempt_num,
-            ..TaskStatus::default()
-        };
-        let fetcher = Fetcher::new(self.dialer.clone(), self.scratch.parent().map(Into::into));
+        let (id, fetcher) = (lease.id.clone(), self.fetcher());
         // On the compute pool, whose threads have enough stack for a deep plan.
         let (host, shared) = (Arc::clone(&self), fetcher.clone());
-        let outcome = self.compute.spawn(async move { host.run(task, lease, &shared).await }).await;
-        let outcome = outcome.unwrap_or_else(|error| Err(DataFusionError::ExecutionJoin(Box::new(error))));
-        let (usage, failure) = match outcome {
-            Ok((partitions, usage)) => {
-                let done = SuccessfulTask { executor_id: id.clone(), partitions, ..SuccessfulTask::default() };
-                status.status = Some(task_status::Status::Successful(done));
-                (usage, None)
-            }
-            Err(error) => {
-                // The scheduler passes only transient failures on to Ballista, which counts the attempts.
-                let failed_reason = Some(failed_task::FailedReason::IoError(IoError {}));
-                let failed =
-                    FailedTask { error: String::new(), retryable: true, count_to_failures: true, failed_reason };
-                status.status = Some(task_status::Status::Failed(failed));
-                (Usage::default(), Some(fetcher.lost().unwrap_or_else(|| self.failure(&error))))
-            }
-        };
-        self.scheduler.tell(&Request::Done(TaskReport { worker: id, usage, failure }), status.encode_to_vec()).await
+        let outcome = self.compute.spawn(async move { host.run(task, Arc::new(lease), &shared).await }).await;
+        let (partitions, usage, failure) =
+            match outcome.unwrap_or_else(|error| Err(DataFusionError::ExecutionJoin(Box::new(error)))) {
+                Ok((partitions, usage)) => (partitions, usage, None),
+                Err(error) => {
+                    let failure = fetcher.lost().map_or_else(|| self.failure(&error), Failure::Unreadable);
+                    (Vec::new(), Usage::default(), Some(failure))
+                }
+            };
+        let files = SuccessfulTask { partitions, ..SuccessfulTask::default() };
+        self.scheduler.tell(&Request::Done(TaskReport { worker, id, usage, failure }), files.encode_to_vec()).await
+    }
+
+    pub(super) fn fetcher(&self) -> Fetcher {
+        Fetcher::new(self.dialer.clone(), self.scratch.parent().map(Into::into))
     }
 
     fn failure(&self, error: &DataFusionError) -> Failure {
@@ -87,7 +75,7 @@ impl WorkerState {
     async fn run(
         &self,
         mut task: TaskDefinition,
-        lease: Arc<JobLease>,
+        lease: Arc<TaskLease>,
         fetcher: &Fetcher,
     ) -> Result<(Vec<ShuffleWritePartition>, Usage)> {
         // The sizes of batches follow from this worker's own memory. The scheduler says how shuffles are written.
@@ -146,12 +134,12 @@ impl WorkerState {
     }
 }
 
-/// The root of a task's operators, which stops them when the job is cancelled. It hides them from Ballista, which would
+/// The root of a task's operators, which stops them when the task is cancelled. It hides them from Ballista, which would
 /// otherwise rebuild them and so lose their metrics.
 #[derive(Debug)]
 struct TaskExec {
     plan: Plan,
-    lease: Arc<JobLease>,
+    lease: Arc<TaskLease>,
     /// The first error. It is kept here, since Ballista's shuffle writer turns errors into text.
     failure: Arc<Mutex<Option<DataFusionError>>>,
 }
@@ -188,10 +176,10 @@ impl ExecutionPlan for TaskExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let lease = Arc::clone(&self.lease);
-        let batches = self.plan.execute(partition, context)?.take_until(lease.cancelled.clone().cancelled_owned());
+        let batches = self.plan.execute(partition, context)?.take_until(lease.stopped.clone().cancelled_owned());
         let end =
             stream::once(
-                async move { lease.cancelled.is_cancelled().then(|| fail!(Cancelled, "the job was cancelled")) },
+                async move { lease.stopped.is_cancelled().then(|| fail!(Cancelled, "the job was cancelled")) },
             );
         let (plan, failure) = (Arc::clone(&self.plan), Arc::clone(&self.failure));
         let keep = move |error| {

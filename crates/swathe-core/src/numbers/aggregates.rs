@@ -39,7 +39,7 @@ pub fn aggregates() -> &'static [Arc<AggregateUDF>] {
 pub fn own_aggregate(function: &Arc<AggregateUDF>) -> Arc<AggregateUDF> {
     let replaces =
         |own: &&Arc<AggregateUDF>| own.inner().downcast_ref::<Replacement>().is_some_and(|own| own.plain == *function);
-    Arc::clone(AGGREGATES.iter().find(replaces).unwrap_or(function))
+    Arc::clone(AGGREGATES.iter().find(replaces).or_else(|| crate::lists::replacement(function)).unwrap_or(function))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

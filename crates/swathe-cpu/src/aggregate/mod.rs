@@ -2,9 +2,11 @@
 //!
 //! `groups` gives each distinct key a number, and `table` keeps the accumulators' states under those numbers. A partial
 //! aggregation never spills: it emits its states early when memory runs out or grouping stops reducing the rows. A
-//! final aggregation spills its states into buckets by key, and then aggregates each bucket alone.
+//! final aggregation spills its states into buckets by key, and then aggregates each bucket alone. That does
+//! not help a group whose own values do not fit, so `large_groups` sorts those.
 
 mod groups;
+mod large_groups;
 mod table;
 
 use std::sync::Arc;
@@ -21,7 +23,6 @@ use datafusion::physical_plan::aggregates::{
 };
 use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 use futures::future::BoxFuture;
-use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Expr;
@@ -29,6 +30,8 @@ use crate::batches::{Coalescer, compact_batch};
 use crate::buckets::{Buckets, SpilledBatch};
 use crate::expressions::faster;
 use crate::operator::{Operator, OperatorTask, Output, yield_if_due};
+use crate::sorted_values::{SortedValues, is_holistic};
+use crate::subplan::Batches;
 use table::GroupTable;
 
 /// Once a partial aggregation has this many groups, it checks whether keeping them is worthwhile.
@@ -42,6 +45,8 @@ struct InputExprs {
     keys: Vec<Expr>,
     /// The arguments of each aggregate function.
     arguments: Vec<Vec<Expr>>,
+    /// The FILTER of each function.
+    filters: Vec<Option<Expr>>,
     /// Whether the arguments are partial states to merge, rather than raw values.
     is_states: bool,
 }
@@ -49,6 +54,10 @@ struct InputExprs {
 #[derive(Debug)]
 pub(crate) struct Aggregate {
     functions: Vec<Arc<AggregateFunctionExpr>>,
+    /// Whether any function keeps its group's values.
+    is_holistic: bool,
+    /// For each function, how to compute it from more values than fit in memory, if that can be done.
+    by_sorting: Vec<Option<SortedValues>>,
     input: InputExprs,
     /// How to read spilled batches, which have `state_schema`.
     states: InputExprs,
@@ -63,14 +72,16 @@ impl Aggregate {
     /// Returns `None` if the aggregation uses something that only DataFusion's operator supports, such as sorted input.
     pub fn of(original: &AggregateExec) -> Result<Option<Self>> {
         let (by, functions, mode) = (original.group_expr(), original.aggr_expr().to_vec(), original.mode());
-        if by.expr().is_empty()
+        let is_holistic = functions.iter().any(|function| is_holistic(function));
+        let is_plain = !by.expr().is_empty()
+            && original.filter_expr().iter().all(Option::is_none)
+            && functions.iter().all(|one| one.groups_accumulator_supported() && one.order_bys().is_empty());
+        if !(is_plain || is_holistic)
             || !by.is_single()
             || *mode == AggregateMode::PartialReduce
             || *original.input_order_mode() != InputOrderMode::Linear
             || original.limit_options().is_some()
             || original.properties().output_ordering().is_some()
-            || original.filter_expr().iter().any(Option::is_some)
-            || functions.iter().any(|one| !one.groups_accumulator_supported() || !one.order_bys().is_empty())
         {
             return Ok(None);
         }
@@ -90,15 +101,28 @@ impl Aggregate {
         let input = InputExprs {
             keys: fast(by.input_exprs())?,
             arguments: arguments.collect::<Result<_>>()?,
+            filters: original.filter_expr().to_vec(),
             is_states: mode.input_mode() == AggregateInputMode::Partial,
         };
         let merged = aggregate_expressions(&functions, &AggregateMode::Final, keys)?;
         let states = InputExprs {
             keys: (0..keys).map(|key| Arc::new(Column::new(schema.field(key).name(), key)) as Expr).collect(),
             arguments: merged,
+            filters: vec![None; functions.len()],
             is_states: true,
         };
-        Ok(Some(Self { functions, input, states, is_partial, key_schema, state_schema, schema }))
+        let by_sorting = functions.iter().map(|one| SortedValues::of(one, &original.input_schema())).collect();
+        Ok(Some(Self {
+            functions,
+            is_holistic,
+            by_sorting,
+            input,
+            states,
+            is_partial,
+            key_schema,
+            state_schema,
+            schema,
+        }))
     }
 
     /// A partial aggregation may emit a key many times, so it flushes its groups whenever keeping them stops helping.
@@ -115,8 +139,10 @@ impl Aggregate {
             let is_many = table.groups.len() >= MANY_GROUPS;
             // If the rows are clustered by key, the earlier groups will not be seen again.
             let is_clustered = is_many && table.latest.iter().all(|group| group + 1 >= before);
-            skips_grouping = is_many && !table.groups.is_dense() && table.groups.len() > table.rows / 5 * 4;
-            if is_clustered || skips_grouping || !fits(&memory, &table) {
+            let is_useless = !table.groups.is_dense() && table.groups.len() > table.rows / 5 * 4;
+            skips_grouping =
+                is_many && is_useless && self.functions.iter().all(|one| one.groups_accumulator_supported());
+            if is_clustered || skips_grouping || !self.fits(&memory, &table) {
                 emit_in_batches(table.take(true)?, task, output).await?;
                 memory.free();
             }
@@ -127,28 +153,37 @@ impl Aggregate {
     /// Groups that do not fit in memory are spilled as partial states. Each bucket is then aggregated like the input.
     async fn run_final(&self, task: &OperatorTask, output: &mut Output) -> Result<()> {
         let memory = task.memory("an aggregation");
-        let mut waiting = vec![(task.read(0, task.partition)?.boxed(), &self.input, 0)];
-        while let Some((mut input, exprs, level)) = waiting.pop() {
+        let mut waiting = vec![(task.read(0, task.partition)?.boxed(), Vec::new(), 0)];
+        'buckets: while let Some((mut input, pieces, level)) = waiting.pop() {
+            let exprs = if level == 0 { &self.input } else { &self.states };
             let (mut table, mut spilled) = (GroupTable::new(self)?, None);
             while let Some(batch) = input.try_next().await? {
                 table.add(&batch, exprs)?;
-                if level == MAX_LEVELS {
-                    memory.try_resize(table.bytes())?;
-                } else if !fits(&memory, &table) {
-                    let buckets = match &mut spilled {
-                        Some(buckets) => buckets,
-                        None => spilled.insert(Buckets::new(task, &self.states.keys, level)?),
-                    };
-                    slices(&table.take(true)?, task).try_for_each(|rows| buckets.push(&rows))?;
-                    memory.free();
+                drop(batch);
+                if !self.fits(&memory, &table) {
+                    if self.has_large_groups(&pieces, task) {
+                        drop((input, table));
+                        memory.free();
+                        emit_in_batches(self.of_large_groups(&pieces, task).await?, task, output).await?;
+                        continue 'buckets;
+                    } else if level == MAX_LEVELS {
+                        memory.try_resize(table.bytes())?;
+                    } else {
+                        let buckets = match &mut spilled {
+                            Some(buckets) => buckets,
+                            None => spilled.insert(Buckets::new(task, &self.states.keys, level)?),
+                        };
+                        task.batch_size().slices(table.take(true)?).try_for_each(|rows| buckets.push(&rows))?;
+                        memory.free();
+                    }
                 }
                 yield_if_due().await;
             }
-            drop(input);
+            drop((input, pieces));
             if let Some(mut buckets) = spilled {
-                slices(&table.take(true)?, task).try_for_each(|rows| buckets.push(&rows))?;
+                task.batch_size().slices(table.take(true)?).try_for_each(|rows| buckets.push(&rows))?;
                 let buckets = buckets.finish()?.into_iter().filter(|pieces| !pieces.is_empty());
-                waiting.extend(buckets.map(|pieces| (self.reread(pieces, task), &self.states, level + 1)));
+                waiting.extend(buckets.map(|pieces| (self.reread(&pieces, task), pieces, level + 1)));
             } else {
                 emit_in_batches(table.take(false)?, task, output).await?;
             }
@@ -157,37 +192,27 @@ impl Aggregate {
         Ok(())
     }
 
-    fn reread(&self, pieces: Vec<SpilledBatch>, task: &OperatorTask) -> BoxStream<'static, Result<RecordBatch>> {
-        let mut small = Coalescer::new(Arc::clone(&self.state_schema), task.batch_rows());
-        let ready = pieces.into_iter().map(Some).chain([None]).map(move |piece| -> Result<Vec<_>> {
-            Ok(match piece {
-                Some(piece) => small.push(piece.read()?)?.map(Ok).collect(),
-                None => small.take()?.into_iter().map(Ok).collect(),
-            })
-        });
-        stream::iter(ready).map_ok(stream::iter).try_flatten().boxed()
+    fn reread(&self, pieces: &[SpilledBatch], task: &OperatorTask) -> Batches {
+        let small = Coalescer::new(Arc::clone(&self.state_schema), task.batch_size());
+        small.all(stream::iter(pieces.to_vec()).map(|piece| piece.read()))
     }
-}
 
-/// Tries to reserve memory for `table`, with room to spare because its arrays double as they grow. A very small table
-/// always counts as fitting, since spilling it would free almost nothing.
-fn fits(memory: &MemoryReservation, table: &GroupTable) -> bool {
-    let bytes = table.bytes();
-    memory.try_resize(bytes + bytes / 2).is_ok() || bytes < 1 << 18
-}
-
-fn slices(all: &RecordBatch, task: &OperatorTask) -> impl Iterator<Item = RecordBatch> {
-    let (rows, most) = (all.num_rows(), task.batch_rows());
-    (0..rows).step_by(most).map(move |first| all.slice(first, most.min(rows - first)))
+    /// Tries to reserve memory for `table`, with room to spare because its arrays double as they grow, and lists of values
+    /// are copied on their way out. A very small table always counts as fitting, since spilling it would free almost
+    /// nothing.
+    fn fits(&self, memory: &MemoryReservation, table: &GroupTable) -> bool {
+        let bytes = table.bytes();
+        memory.try_resize(if self.is_holistic { 4 * bytes } else { bytes + bytes / 2 }).is_ok() || bytes < 1 << 18
+    }
 }
 
 /// Emits `all` in batches. They are copies, because an operator that is given a slice counts the whole underlying
 /// buffer against the memory limit.
 async fn emit_in_batches(all: RecordBatch, task: &OperatorTask, output: &mut Output) -> Result<()> {
-    if all.num_rows() <= task.batch_rows() {
+    if all.num_rows() <= task.batch_size().rows_like(&all) {
         return output.push(all).await;
     }
-    for rows in slices(&all, task) {
+    for rows in task.batch_size().slices(all) {
         let copy = take_record_batch(&rows, &UInt32Array::from_iter_values(0..rows.num_rows() as u32))?;
         output.push(compact_batch(&copy)?).await?;
     }

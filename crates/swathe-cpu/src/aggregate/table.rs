@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use datafusion::error::Result;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion_functions_aggregate_common::aggregate::groups_accumulator::GroupsAccumulatorAdapter;
 
 use super::groups::Groups;
 use super::{Aggregate, InputExprs};
-use crate::batches::{batch_of, evaluate};
+use crate::Expr;
+use crate::batches::{batch_of, evaluate, passing};
 
 pub(super) struct GroupTable<'a> {
     aggregate: &'a Aggregate,
@@ -20,21 +23,53 @@ pub(super) struct GroupTable<'a> {
     pub latest: Vec<usize>,
 }
 
+fn accumulator(function: &Arc<AggregateFunctionExpr>, has_keys: bool) -> Result<Box<dyn GroupsAccumulator>> {
+    // One group's distinct values need no group number beside each.
+    if function.groups_accumulator_supported() && (has_keys || !function.is_distinct()) {
+        return function.create_groups_accumulator();
+    }
+    let function = Arc::clone(function);
+    Ok(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())))
+}
+
+impl InputExprs {
+    /// The arguments of one function, and the rows that its FILTER keeps.
+    fn values(&self, function: usize, batch: &RecordBatch) -> Result<(Vec<ArrayRef>, Option<BooleanArray>)> {
+        let arguments = &self.arguments[function];
+        let Some(filter) = self.filters[function].as_ref().filter(|_| !self.is_states) else {
+            return Ok((evaluate(arguments, batch)?, None));
+        };
+        let kept = BooleanArray::from(passing(filter, batch)?);
+        let of_kept = |argument: &Expr| argument.evaluate_selection(batch, &kept)?.into_array(batch.num_rows());
+        Ok((arguments.iter().map(of_kept).collect::<Result<_>>()?, Some(kept)))
+    }
+}
+
 impl<'a> GroupTable<'a> {
     pub fn new(aggregate: &'a Aggregate) -> Result<Self> {
-        let accumulators = aggregate.functions.iter().map(|function| function.create_groups_accumulator());
-        let (groups, accumulators) = (Groups::new(&aggregate.key_schema)?, accumulators.collect::<Result<_>>()?);
-        Ok(Self { aggregate, groups, accumulators, rows: 0, latest: Vec::new() })
+        let groups = Groups::new(&aggregate.key_schema)?;
+        let accumulators = aggregate.functions.iter().map(|function| accumulator(function, groups.has_keys()));
+        Ok(Self { aggregate, accumulators: accumulators.collect::<Result<_>>()?, groups, rows: 0, latest: Vec::new() })
     }
 
     pub fn add(&mut self, batch: &RecordBatch, exprs: &InputExprs) -> Result<()> {
-        self.groups.number(&evaluate(&exprs.keys, batch)?, &mut self.latest)?;
+        self.add_to(batch, exprs, |_| true)
+    }
+
+    /// Numbers the groups of `batch`, and gives its rows only to the functions at the `wanted` positions.
+    pub fn add_to(&mut self, batch: &RecordBatch, exprs: &InputExprs, wanted: impl Fn(usize) -> bool) -> Result<()> {
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
+        self.groups.number_rows(&evaluate(&exprs.keys, batch)?, batch.num_rows(), &mut self.latest)?;
         self.rows += batch.num_rows();
-        for (accumulator, arguments) in self.accumulators.iter_mut().zip(&exprs.arguments) {
-            let values = evaluate(arguments, batch)?;
+        for (function, accumulator) in
+            self.accumulators.iter_mut().enumerate().filter(|(function, _)| wanted(*function))
+        {
+            let (values, filter) = exprs.values(function, batch)?;
             match exprs.is_states {
                 true => accumulator.merge_batch(&values, &self.latest, self.groups.len())?,
-                false => accumulator.update_batch(&values, &self.latest, None, self.groups.len())?,
+                false => accumulator.update_batch(&values, &self.latest, filter.as_ref(), self.groups.len())?,
             }
         }
         Ok(())
@@ -43,9 +78,9 @@ impl<'a> GroupTable<'a> {
     /// Converts each row to a partial state of its own, without grouping.
     pub fn as_states(&self, batch: &RecordBatch, exprs: &InputExprs) -> Result<RecordBatch> {
         let mut columns = evaluate(&exprs.keys, batch)?;
-        for (accumulator, arguments) in self.accumulators.iter().zip(&exprs.arguments) {
-            let values = evaluate(arguments, batch)?;
-            columns.extend(accumulator.convert_to_state(&values, None)?);
+        for (function, accumulator) in self.accumulators.iter().enumerate() {
+            let (values, filter) = exprs.values(function, batch)?;
+            columns.extend(accumulator.convert_to_state(&values, filter.as_ref())?);
         }
         batch_of(&self.aggregate.state_schema, columns, batch.num_rows())
     }
@@ -56,16 +91,26 @@ impl<'a> GroupTable<'a> {
 
     /// Empties the table, and returns its groups as partial states or as final results.
     pub fn take(&mut self, as_states: bool) -> Result<RecordBatch> {
+        self.take_with(as_states, Vec::new())
+    }
+
+    /// `known` has the results of the functions that have been computed elsewhere.
+    pub fn take_with(&mut self, as_states: bool, known: Vec<Option<ArrayRef>>) -> Result<RecordBatch> {
         let Self { aggregate, groups, accumulators, .. } = std::mem::replace(self, Self::new(self.aggregate)?);
         let (schema, rows) = (if as_states { &aggregate.state_schema } else { &aggregate.schema }, groups.len());
-        if rows == 0 {
+        if rows == 0 && (as_states || groups.has_keys()) {
             return Ok(RecordBatch::new_empty(Arc::clone(schema)));
+        } else if rows == 0 {
+            let of_nothing =
+                |function: &Arc<AggregateFunctionExpr>| function.create_accumulator()?.evaluate()?.to_array();
+            return batch_of(schema, aggregate.functions.iter().map(of_nothing).collect::<Result<_>>()?, 1);
         }
-        let mut columns: Vec<ArrayRef> = groups.into_keys()?;
+        let (mut columns, mut known): (Vec<ArrayRef>, _) = (groups.into_keys()?, known.into_iter());
         for mut accumulator in accumulators {
-            match as_states {
-                true => columns.extend(accumulator.state(EmitTo::All)?),
-                false => columns.push(accumulator.evaluate(EmitTo::All)?),
+            match (known.next().flatten(), as_states) {
+                (Some(results), _) => columns.push(results),
+                (None, true) => columns.extend(accumulator.state(EmitTo::All)?),
+                (None, false) => columns.push(accumulator.evaluate(EmitTo::All)?),
             }
         }
         batch_of(schema, columns, rows)

@@ -27,6 +27,8 @@ const MAX_FILTER_BYTES: usize = 32 << 20;
 /// Build rows in memory, with an index on their keys.
 pub(super) struct BuildTable {
     pub rows: RecordBatch,
+    /// Their mean size.
+    pub row_bytes: usize,
     pub index: Index,
     memory: MemoryReservation,
 }
@@ -86,7 +88,7 @@ impl BuildLoader {
         let rows = batch_of(&self.schema, columns, self.rows)?;
         let index = Index::new(evaluate(&spec.build_keys, &rows)?, spec.nulls_match)?;
         self.memory.resize(bytes_of(&rows) + index.bytes());
-        Ok(BuildTable { rows, index, memory: self.memory })
+        Ok(BuildTable { row_bytes: bytes_of(&rows) / self.rows.max(1), rows, index, memory: self.memory })
     }
 }
 

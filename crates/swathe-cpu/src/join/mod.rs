@@ -18,16 +18,13 @@ use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{SchemaRef, UInt64Type};
 use datafusion::common::{JoinType, NullEquality};
 use datafusion::error::{DataFusionError, Result, SharedResult};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext, async_try_stream};
+use datafusion::execution::async_try_stream;
 use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_join_schema};
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
-use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::future::{BoxFuture, Shared};
-use futures::{FutureExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use crate::Expr;
@@ -149,11 +146,13 @@ impl Join {
             (BuildRows::InMemory(table), _) => table,
             (BuildRows::Spilled(_), None) => return probe_spilled(spec, build, task, output).await,
             (BuildRows::Spilled(_), Some(order)) => {
-                let rows =
-                    UnorderedOutput { spec: Arc::clone(&self.spec), build: Arc::clone(build), task: task.clone() };
-                let schema = Arc::clone(&spec.schema);
-                let rows = StreamingTableExec::try_new(schema, vec![Arc::new(rows)], None, [], false, None)?;
-                let mut sorted = SortExec::new(order.clone(), Arc::new(rows)).execute(0, Arc::clone(&task.context))?;
+                let (spec, build, own) = (Arc::clone(&self.spec), Arc::clone(build), task.clone());
+                let unordered = async_try_stream(move |emitter| async move {
+                    let mut output = Output::new(Arc::clone(&spec.schema), own.batch_size(), emitter);
+                    probe_spilled(&spec, &build, &own, &mut output).await?;
+                    output.flush().await
+                });
+                let mut sorted = task.sorted(&self.spec.schema, unordered.boxed(), order.clone())?;
                 while let Some(batch) = sorted.try_next().await? {
                     output.push(batch).await?;
                 }
@@ -165,8 +164,8 @@ impl Join {
         if table.rows.num_rows() == 0 && needs_match(spec.kind) && self.shared_build.is_some() {
             return Ok(());
         }
-        let (marks, batch_rows) = (build.marks.as_ref(), task.batch_rows());
-        let prober = Prober { spec, table, marks, is_part: false, is_last: true, batch_rows };
+        let (marks, size) = (build.marks.as_ref(), task.batch_size());
+        let prober = Prober { spec, table, marks, is_part: false, is_last: true, size };
         let mut input = task.read(1, task.partition)?;
         while let Some(batch) = input.try_next().await? {
             let mut matched = vec![false; if spec.marks_probe() { batch.num_rows() } else { 0 }];
@@ -185,8 +184,9 @@ impl Join {
     ) -> Result<()> {
         match rows {
             BuildRows::InMemory(table) => {
-                for first in (0..table.rows.num_rows()).step_by(task.batch_rows()) {
-                    let rows = table.rows.slice(first, task.batch_rows().min(table.rows.num_rows() - first));
+                let most = task.batch_size().rows_of_width(table.row_bytes);
+                for first in (0..table.rows.num_rows()).step_by(most) {
+                    let rows = table.rows.slice(first, most.min(table.rows.num_rows() - first));
                     let matched: Vec<_> = (first..first + rows.num_rows()).map(|row| marks.has(row)).collect();
                     output.push(by_marks(&self.spec, &rows, &matched)?).await?;
                 }
@@ -221,33 +221,4 @@ impl Operator for Join {
 async fn probe_spilled(spec: &JoinSpec, build: &BuildSide, task: &OperatorTask, output: &mut Output) -> Result<()> {
     let BuildRows::Spilled(buckets) = &build.rows else { return Ok(()) };
     SpilledJoin { spec, task, marks: build.marks.as_ref() }.join(buckets, task.read(1, task.partition)?, output).await
-}
-
-/// The rows of a spilled join, as the input of the sort that gives them their order back.
-struct UnorderedOutput {
-    spec: Arc<JoinSpec>,
-    build: Arc<BuildSide>,
-    task: OperatorTask,
-}
-
-impl std::fmt::Debug for UnorderedOutput {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.spec.fmt(f)
-    }
-}
-
-impl PartitionStream for UnorderedOutput {
-    fn schema(&self) -> &SchemaRef {
-        &self.spec.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let (spec, build, task) = (Arc::clone(&self.spec), Arc::clone(&self.build), self.task.clone());
-        let batches = async_try_stream(move |emitter| async move {
-            let mut output = Output::new(Arc::clone(&spec.schema), task.batch_rows(), emitter);
-            probe_spilled(&spec, &build, &task, &mut output).await?;
-            output.flush().await
-        });
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.spec.schema), batches))
-    }
 }

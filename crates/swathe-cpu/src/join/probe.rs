@@ -12,7 +12,7 @@ use datafusion::physical_plan::joins::utils::ColumnIndex;
 use super::JoinSpec;
 use super::build::{BuildTable, MatchedRows};
 use super::index::{Index, ProbeHits};
-use crate::batches::{batch_of, compact, evaluate, passing};
+use crate::batches::{BatchSize, batch_of, compact, evaluate, passing};
 use crate::operator::{Output, yield_if_due};
 
 pub(super) struct Prober<'a> {
@@ -23,7 +23,7 @@ pub(super) struct Prober<'a> {
     pub is_part: bool,
     /// Whether this is the last table that these probe rows are matched with.
     pub is_last: bool,
-    pub batch_rows: usize,
+    pub size: BatchSize,
 }
 
 /// Rows of the two sides whose keys are equal, in the probe side's order.
@@ -102,9 +102,10 @@ impl Prober<'_> {
             self.mark_all(&found, matched);
         } else {
             let (mut cursor, mut padded) = (Cursor::default(), 0);
+            let most = self.size.rows_like(batch).min(self.size.rows_of_width(self.table.row_bytes));
             loop {
                 let settled = |row| !spec.emits_pairs() && matched.get(row as usize) == Some(&true);
-                let pairs = self.filter(cursor.next(index, &found, self.batch_rows, settled), batch)?;
+                let pairs = self.filter(cursor.next(index, &found, most, settled), batch)?;
                 if let Some(marks) = self.marks {
                     let number = self.numbers();
                     pairs.build.iter().for_each(|&row| marks.set(number(row)));

@@ -75,7 +75,7 @@ impl SpilledJoin<'_> {
         probe: &[SpilledBatch],
         output: &mut Output,
     ) -> Result<()> {
-        let (spec, batch_rows) = (self.spec, self.task.batch_rows());
+        let (spec, size) = (self.spec, self.task.batch_size());
         let mut matched = vec![false; if spec.marks_probe() { rows(probe) } else { 0 }];
         loop {
             let schema =
@@ -88,8 +88,8 @@ impl SpilledJoin<'_> {
                 build = rest;
             }
             let table = loader.finish(spec)?;
-            let prober = Prober { spec, table: &table, marks, is_part: true, is_last: build.is_empty(), batch_rows };
-            let (mut small, mut unseen) = (Coalescer::new(self.task.inputs[1].schema(), batch_rows), &mut matched[..]);
+            let prober = Prober { spec, table: &table, marks, is_part: true, is_last: build.is_empty(), size };
+            let (mut small, mut unseen) = (Coalescer::new(self.task.inputs[1].schema(), size), &mut matched[..]);
             for piece in probe.iter().map(Some).chain([None]) {
                 let ready: Vec<_> = match piece {
                     Some(piece) => small.push(piece.read()?)?.collect(),

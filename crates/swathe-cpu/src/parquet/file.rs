@@ -82,7 +82,9 @@ impl OpenFile {
                 return Some(ColumnLocation::Folder(level));
             }
             let wanted = table.file_schema().field(column);
-            let (root, field) = own.fields().find(wanted.name()).filter(|_| !is_julian(&own, wanted.name()))?;
+            let in_place = own.fields().get(column).filter(|own| own.name() == wanted.name()).map(|own| (column, own));
+            let (root, field) =
+                in_place.or_else(|| own.fields().find(wanted.name())).filter(|_| !is_julian(&own, wanted.name()))?;
             let leaf = (root..leaves.num_columns()).find(|leaf| leaves.get_column_root_idx(*leaf) == root)?;
             let is_usual = |group: &RowGroupMetaData| {
                 let chunk = group.column(leaf);

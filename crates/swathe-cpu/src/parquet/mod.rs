@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileSource, ParquetSource};
@@ -33,7 +33,6 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::parquet::errors::ParquetError;
 use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
-use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{HigherOrderFunctionExpr, ScalarFunctionExpr};
 use datafusion::physical_plan::ExecutionPlan;
@@ -47,10 +46,11 @@ use swathe_core::{SCANNED_ROWS, kept_column, name_file};
 pub use sample::ParquetSampler;
 
 use crate::Expr;
-use crate::batches::{batch_of, compact_batch, evaluate, passing};
+use crate::batches::{batch_of, compact_batch, passing};
 use crate::expressions::faster;
 use crate::keys::KeyFilter;
 use crate::operator::{Operator, OperatorTask, Output, yield_if_due};
+use crate::projector::Projector;
 use conditions::{Condition, ConditionKind, PassRate};
 use file::OpenFile;
 
@@ -102,6 +102,16 @@ pub(crate) struct Scan {
 
 fn columns_of<'a>(expressions: impl IntoIterator<Item = &'a Expr>) -> BTreeSet<usize> {
     expressions.into_iter().flat_map(collect_columns).map(|column| column.index()).collect()
+}
+
+/// `expr`, for rows that have only `columns`, which are in ascending order.
+fn among(columns: &[usize], expr: &Expr) -> Result<Expr> {
+    let renumber = |part: Expr| {
+        let Some(column) = part.downcast_ref::<Column>() else { return Ok(Transformed::no(part)) };
+        let position = columns.partition_point(|other| *other < column.index());
+        Ok(Transformed::yes(Arc::new(Column::new(column.name(), position)) as Expr))
+    };
+    Arc::clone(expr).transform_up(renumber).data()
 }
 
 /// Whether `expr` is volatile, has a lambda, or calls a function that only DataFusion's reader can evaluate.
@@ -166,20 +176,19 @@ impl Scan {
         if read.iter().any(|&column| column >= stored || table.field(column).data_type().is_nested()) {
             return Ok(None);
         }
-        let (read_schema, on_read) = (Arc::new(table.project(&read)?), ProjectionExprs::from_indices(&read, table));
-        let results = results.iter().map(|expr| on_read.project_expr(expr)).collect::<Result<Vec<_>>>()?;
+        let read_schema = Arc::new(table.project(&read)?);
+        let results = results.iter().map(|expr| among(&read, expr)).collect::<Result<Vec<_>>>()?;
 
         let mut conditions = Vec::new();
         if let Some(predicate) = on_table {
-            conditions = Condition::of_predicate(&on_read.project_expr(&predicate)?, &read_schema)?;
+            conditions = Condition::of_predicate(&among(&read, &predicate)?, &read_schema)?;
         }
         conditions.extend(keys.iter().filter_map(|(column, keys)| {
             Some(Condition::of_keys(results[*column].downcast_ref::<Column>()?.index(), &read_schema, Arc::clone(keys)))
         }));
         let wanted = Vec::from_iter(columns_of(&results));
         let wanted_schema = Arc::new(read_schema.project(&wanted)?);
-        let on_wanted = ProjectionExprs::from_indices(&wanted, &read_schema);
-        let results = results.iter().map(|expr| faster(&on_wanted.project_expr(expr)?, &wanted_schema));
+        let results = results.iter().map(|expr| faster(&among(&wanted, expr)?, &wanted_schema));
 
         let shares_queue = runs_once
             && options.execution.enable_file_stream_work_stealing
@@ -206,14 +215,15 @@ impl Scan {
         &self,
         (file, group): (&OpenFile, usize),
         pass_rates: &mut [PassRate],
+        projector: &mut Projector<'_>,
         task: &OperatorTask,
         output: &mut Output,
     ) -> Result<()> {
         let mut group = file.group(self, group).await?;
         pass_rates.iter_mut().for_each(PassRate::decay);
         while !group.is_finished() {
-            if let Some(rows) = group.read(task.batch_rows(), pass_rates)? {
-                output.push(batch_of(&output.schema, evaluate(&self.results, &rows)?, rows.num_rows())?).await?;
+            if let Some(rows) = group.read(self.config.batch_size.unwrap_or(task.batch_rows()), pass_rates)? {
+                projector.push(rows, output).await?;
             }
             yield_if_due().await;
         }
@@ -250,6 +260,7 @@ impl Operator for Scan {
             let own = Mutex::new(own);
             let (work, mut pass_rates) =
                 (self.shared_queue.as_ref().unwrap_or(&own), vec![PassRate::default(); self.conditions.len()]);
+            let mut projector = Projector::new(&self.results, &output.schema, task.batch_size());
             let scanned = MetricBuilder::new(&task.metrics).counter(SCANNED_ROWS, task.partition);
             loop {
                 let (group, file) = {
@@ -259,7 +270,7 @@ impl Operator for Scan {
                     (group, file)
                 };
                 if let Some((file, group)) = group {
-                    let read = self.read_group((&file, group), &mut pass_rates, task, output).await;
+                    let read = self.read_group((&file, group), &mut pass_rates, &mut projector, task, output).await;
                     read.map_err(|error| file.blame(error))?;
                     scanned.add(file.rows(group));
                     continue;

@@ -6,8 +6,10 @@ use std::time::Duration;
 use datafusion::error::Result;
 use swathe_core::Error;
 use swathe_core::gang::{self, Gang, Site};
+use swathe_table::remove_file;
+use tokio::task::block_in_place;
 
-use super::orders::{Abilities, Orders, Outcome, Report, Train};
+use super::orders::{Abilities, Checkpoint, Orders, Outcome, Report, Train};
 use crate::Host;
 
 impl gang::Report for Report {
@@ -18,7 +20,7 @@ impl gang::Report for Report {
     }
 
     fn is_last(&self) -> bool {
-        !matches!(self, Self::Tracker(_) | Self::Round(..) | Self::Warning(_))
+        !matches!(self, Self::Tracker(_) | Self::Round(..) | Self::Checkpoint(_) | Self::Warning(_))
     }
 }
 
@@ -38,8 +40,13 @@ pub(super) async fn check(host: &dyn Host, sites: &[Site], settings: Vec<(String
     Ok(abilities.into_values().collect())
 }
 
-/// Runs the training, and returns each rank's outcome and XGBoost's warnings.
-pub(super) async fn train(host: &dyn Host, sites: &[Site], orders: Vec<Train>) -> Result<(Vec<Outcome>, Vec<String>)> {
+/// Runs the training, and returns each rank's outcome and XGBoost's warnings. `latest` follows its checkpoints.
+pub(super) async fn train(
+    host: &dyn Host,
+    sites: &[Site],
+    orders: Vec<Train>,
+    latest: &mut Option<Checkpoint>,
+) -> Result<(Vec<Outcome>, Vec<String>)> {
     let (mut gang, mut outcomes, mut warnings) =
         (Gang::new(host, sites), vec![Outcome::default(); orders.len()], Vec::new());
     gang.start(vec![message_for(0, &Orders::Train(Box::new(orders[0].clone())))]).await?;
@@ -56,9 +63,14 @@ pub(super) async fn train(host: &dyn Host, sites: &[Site], orders: Vec<Train>) -
                 gang.start(orders[1..].iter().map(join).collect()).await?;
             }
             Report::Round(0, _) if rank == 0 => host.progress(0.0, "reading the features".into()),
-            Report::Round(made, latest) if rank == 0 => {
-                metric = latest.map_or(metric, |latest| format!(", {latest}"));
+            Report::Round(made, measured) if rank == 0 => {
+                metric = measured.map_or(metric, |measured| format!(", {measured}"));
                 host.progress(made as f64 / orders[0].rounds as f64, format!("round {made}{metric}"));
+            }
+            Report::Checkpoint(checkpoint) => {
+                // What is left goes with the scratch folder.
+                let _ =
+                    latest.replace(checkpoint).map(|old| block_in_place(|| remove_file(&orders[0].scratch, &old.file)));
             }
             Report::Warning(warning) if !warnings.contains(&warning) => warnings.push(warning),
             Report::Done(outcome) => outcomes[rank] = outcome,

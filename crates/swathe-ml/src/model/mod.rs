@@ -19,6 +19,7 @@ mod orders;
 mod rank;
 mod scoring;
 mod staging;
+mod team;
 mod train;
 
 pub use launcher::{Launcher, serve_if_rank};

@@ -36,8 +36,22 @@ pub(super) struct Train {
     pub area_metric: Option<String>,
     pub rounds: usize,
     pub early_stopping_rounds: Option<usize>,
-    /// Where the first rank writes the booster.
-    pub booster: String,
+    /// The folder in which the first rank writes checkpoints and the booster.
+    pub scratch: String,
+    /// Where to go on from, after a loss.
+    pub resumes: Option<Checkpoint>,
+}
+
+/// A booster that is part way through its training.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Checkpoint {
+    /// Its name in the scratch folder.
+    pub file: String,
+    /// The rounds that have finished.
+    pub made: usize,
+    /// The best of them, and its score, if any was finite.
+    pub best: Outcome,
+    pub best_score: Option<f64>,
 }
 
 /// How ranks reach one another.
@@ -67,6 +81,7 @@ pub(super) enum Report {
     Tracker(Value),
     /// How many rounds have finished, and the latest metric.
     Round(usize, Option<String>),
+    Checkpoint(Checkpoint),
     Warning(String),
     Done(Outcome),
     Failed(Error),
@@ -80,4 +95,6 @@ pub(super) struct Outcome {
     pub metric: Option<String>,
     pub splits: Vec<f64>,
     pub total_gain: Vec<f64>,
+    /// The booster's name in the scratch folder.
+    pub file: String,
 }

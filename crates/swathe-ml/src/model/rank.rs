@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
@@ -14,7 +15,7 @@ use datafusion::parquet::arrow::arrow_reader::{ParquetRecordBatchReader, Parquet
 use swathe_table::{read_file, write_file};
 
 use super::auc::{self, Curve};
-use super::orders::{Abilities, Network, Orders, Outcome, RankInput, Report, Train};
+use super::orders::{Abilities, Checkpoint, Network, Orders, Outcome, RankInput, Report, Train};
 use crate::xgboost::{
     Block, Blocks, Booster, Communicator, FIRST_HOST, Matrix, OpenTunnel, Tracker, capture_warnings, dense,
     has_feature, keep_private, loaded_version,
@@ -23,6 +24,9 @@ use crate::xgboost::{
 const BLOCK_VALUES: usize = 8 << 20;
 /// Without a validation set the metric is only displayed, so it is computed once in this many rounds.
 const ROUNDS_PER_METRIC: usize = 10;
+/// Between checkpoints, training goes on for at least this long, and this many times as long as the last took to write.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
+const TRAINING_PER_CHECKPOINT: u32 = 50;
 /// The prefixes of the metrics for which a higher value is better.
 const MAXIMISED_METRICS: [&str; 5] = ["auc", "map", "ndcg", "pre", "ams"];
 
@@ -131,6 +135,12 @@ fn measure(
     Ok(Some((name.clone(), auc::area(curve, &scores, &labels, &rows.get("weight")?, peers)?)))
 }
 
+/// Gives the file's name, which is new, since a rank that was given up for lost may still be writing.
+fn save(booster: &mut Booster, orders: &Train) -> Result<String> {
+    let file = format!("{}.ubj", uuid::Uuid::new_v4().simple());
+    write_file(&format!("{}/{file}", orders.scratch), booster.save()?).map(|()| file)
+}
+
 fn train(orders: &Train, threads: usize, peers: Option<&Communicator>, send_report: Reporter) -> Result<Outcome> {
     let matrix = |share: &RankInput, training: Option<&Matrix>| {
         let mut rows = BlockReader {
@@ -158,10 +168,18 @@ fn train(orders: &Train, threads: usize, peers: Option<&Communicator>, send_repo
     let (mut metrics, mut settings): (Vec<_>, Vec<_>) =
         orders.settings.iter().cloned().partition(|(name, _)| name == "eval_metric");
     settings.extend(metrics.pop().into_iter().chain([("nthread".into(), threads.to_string())]));
-    let mut booster = Booster::new(&[&training].into_iter().chain(&validation).collect::<Vec<_>>(), &settings)?;
+    let matrices: Vec<_> = [&training].into_iter().chain(&validation).collect();
+    let mut booster = match &orders.resumes {
+        Some(from) => Booster::resume(&read_file(&format!("{}/{}", orders.scratch, from.file))?, &matrices, &settings)?,
+        None => Booster::new(&matrices, &settings)?,
+    };
+    let mut checkpoint_due = Instant::now() + CHECKPOINT_INTERVAL;
 
     // A metric is the same on every rank, so all stop in the same round.
-    let (mut outcome, mut best, mut made) = (Outcome::default(), f64::NEG_INFINITY, 0);
+    let (mut outcome, mut best, mut made) = match orders.resumes.clone() {
+        Some(from) => (from.best, from.best_score.unwrap_or(f64::NEG_INFINITY), from.made),
+        None => (Outcome::default(), f64::NEG_INFINITY, 0),
+    };
     while made < orders.rounds && orders.early_stopping_rounds.is_none_or(|patience| made < outcome.rounds + patience) {
         booster.update(made, &training)?;
         made += 1;
@@ -183,6 +201,12 @@ fn train(orders: &Train, threads: usize, peers: Option<&Communicator>, send_repo
                 (made, metric.clone(), score.unwrap_or(best).max(f64::NEG_INFINITY));
         }
         send_report(Report::Round(made, metric))?;
+        if orders.rank == 0 && Instant::now() >= checkpoint_due {
+            let (started, file) = (Instant::now(), save(&mut booster, orders)?);
+            let best_score = best.is_finite().then_some(best);
+            send_report(Report::Checkpoint(Checkpoint { file, made, best: outcome.clone(), best_score }))?;
+            checkpoint_due = Instant::now() + CHECKPOINT_INTERVAL.max(TRAINING_PER_CHECKPOINT * started.elapsed());
+        }
     }
 
     if orders.early_stopping_rounds.is_some() && !best.is_finite() {
@@ -194,9 +218,9 @@ fn train(orders: &Train, threads: usize, peers: Option<&Communicator>, send_repo
     }
 
     let mut booster = if outcome.rounds < made { booster.first_rounds(outcome.rounds)? } else { booster };
-    let (bytes, features) = (booster.save()?, orders.categorical.len());
+    let features = orders.categorical.len();
     if orders.rank == 0 {
-        write_file(&orders.booster, bytes)?;
+        outcome.file = save(&mut booster, orders)?;
     }
     let rows = orders.training.iter().map(|(_, rows)| rows.end - rows.start).sum();
     Ok(Outcome {

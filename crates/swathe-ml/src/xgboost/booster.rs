@@ -29,12 +29,18 @@ impl Booster {
     }
 
     pub fn load(bytes: &[u8]) -> Result<Self> {
-        let mut booster = Self::new(&[], &[])?;
+        let mut booster = Self::resume(bytes, &[], &[("nthread".into(), "1".into())])?;
+        booster.configure().map(|()| booster)
+    }
+
+    /// As [`Self::new`], with the trees of a saved model.
+    pub fn resume(bytes: &[u8], matrices: &[&Matrix], settings: &[(String, String)]) -> Result<Self> {
+        let mut booster = Self::new(matrices, &[])?;
         // SAFETY: the bytes are parsed during the call.
         unsafe {
             call!(XGBoosterLoadModelFromBuffer(booster.0 => Handle, bytes.as_ptr() => *const u8, bytes.len() as u64 => u64))
         }?;
-        booster.set("nthread", "1").and_then(|()| booster.configure()).map(|()| booster)
+        settings.iter().try_for_each(|(name, value)| booster.set(name, value)).map(|()| booster)
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<()> {

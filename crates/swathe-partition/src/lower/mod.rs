@@ -45,6 +45,7 @@ pub use boundary::Root;
 pub use workers::check_functions;
 
 use crate::Store;
+use crate::partition_set::PartitionSet;
 
 /// What lowering needs from the session.
 #[async_trait]
@@ -77,13 +78,15 @@ pub struct Lowering<'a> {
     store: Arc<Store>,
     /// Set for EXPLAIN: passes are not run, and behave as if there were no rows.
     previews: bool,
+    /// Persisted frames that had been dropped, and were made again for another's lineage. That may read them twice.
+    rebuilt: parking_lot::Mutex<Vec<Arc<tokio::sync::Mutex<PartitionSet>>>>,
 }
 
 impl<'a> Lowering<'a> {
     /// `state` has the process's [`Store`] among its extensions.
     pub fn new(host: &'a dyn Host, state: SessionState) -> Result<Self> {
         let store = store_of(&state)?;
-        Ok(Self { host, state, bare: OnceLock::new(), store, previews: false })
+        Ok(Self { host, state, bare: OnceLock::new(), store, previews: false, rebuilt: Default::default() })
     }
 
     /// Makes the lowering run no passes. The resulting plan can be shown, but not run.

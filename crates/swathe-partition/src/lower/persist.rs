@@ -9,11 +9,12 @@ use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt};
+use tokio::sync::Mutex;
 
 use super::Lowering;
 use crate::Partitioning;
 use crate::batches::{concat_all, renamed};
-use crate::node::{Persisted, any_node, coerced};
+use crate::node::{Persisted, coerced};
 use crate::partition_set::{PartitionSet, PartitionedBy};
 use crate::run::{PartitionOp, Pass};
 use crate::store::StoreRequest;
@@ -35,28 +36,39 @@ impl Lowering<'_> {
     pub async fn persist(self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let plan = coerced(&self.state, plan)?;
         let (parts, schema) = (self.keep(&plan).await?, Arc::clone(plan.schema()));
-        let keeps_lineage = self.host.has_workers() && !any_node(&plan, |node| Persisted::of(node).is_some());
-        Persisted::plan(parts, Arc::clone(&self.store), keeps_lineage.then_some(plan), &schema)
+        Persisted::plan(parts, Arc::clone(&self.store), self.host.has_workers().then_some(plan), &schema)
     }
 
     pub(super) async fn persisted(&self, persisted: &Persisted) -> Result<PartitionSet> {
         if !Arc::ptr_eq(&persisted.store, &self.store) {
             return plan_err!("a persisted frame belongs to another session; collect or write it there");
         }
-        let mut parts = persisted.parts.lock().await;
+        let held = persisted.parts.lock().upgrade();
+        let Some(held) = held else {
+            let parts = self.rebuild(persisted).await?;
+            let held = Arc::new(Mutex::new(parts.clone()));
+            *persisted.parts.lock() = Arc::downgrade(&held);
+            self.rebuilt.lock().push(held);
+            return Ok(parts);
+        };
+        let mut parts = held.lock().await;
         if self.previews {
             let none = parts.clone().with_slices(vec![Vec::new(); parts.count()]);
             return Ok(PartitionSet { rows: parts.rows, ..none });
         }
         if self.host.has_workers() && !self.is_whole(&parts).await {
-            let Some(lineage) = &persisted.lineage else {
-                return exec_err!(
-                    "a worker has been lost with part of a frame that was persisted from another persisted one; make it again, or use checkpoint"
-                );
-            };
-            *parts = self.keep(lineage).await?;
+            *parts = self.rebuild(persisted).await?;
         }
         Ok(parts.clone())
+    }
+
+    async fn rebuild(&self, persisted: &Persisted) -> Result<PartitionSet> {
+        let Some(lineage) = &persisted.lineage else {
+            return exec_err!(
+                "a worker has been lost with part of a frame that comes from too long a chain of persisted ones; make it again, or use checkpoint"
+            );
+        };
+        self.keep(lineage).await
     }
 
     async fn is_whole(&self, parts: &PartitionSet) -> bool {

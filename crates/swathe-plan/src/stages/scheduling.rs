@@ -2,7 +2,9 @@
 
 use datafusion::common::JoinType;
 use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::HashJoinExec;
 
 use super::joins::{Sharing, shared_build};
@@ -24,21 +26,56 @@ fn input_can_be_split(plan: &Plan, position: usize) -> bool {
     }
 }
 
+/// Whether the operator at the top of `plan` draws random values, or keeps whichever rows come first.
+fn is_arbitrary(plan: &Plan) -> bool {
+    let mut is_random = false;
+    let _ = plan.apply_expressions(&mut |expr| {
+        is_random |= is_volatile(expr);
+        Ok(TreeNodeRecursion::Continue)
+    });
+    is_random || plan.fetch().is_some()
+}
+
 /// Whether two tasks that run `plan` on the same rows get the same from it.
 fn is_repeatable(plan: &Plan) -> bool {
     operators(plan).into_iter().all(|plan| {
-        let mut is_random = false;
-        let _ = plan.apply_expressions(&mut |expr| {
-            is_random |= is_volatile(expr);
-            Ok(TreeNodeRecursion::Continue)
-        });
         let kind = OperatorKind::of(plan);
         let is_known = kind.takes_any_partitioning() || matches!(kind, OperatorKind::HashJoin | OperatorKind::Coalesce);
-        is_known && !is_random && plan.fetch().is_none()
+        is_known && !is_arbitrary(plan)
     })
 }
 
+/// Whether the order in which rows arrive can change a result, if only in the last bits of a float.
+fn depends_on_order(function: &AggregateFunctionExpr) -> bool {
+    match function.fun().name() {
+        "count" | "min" | "max" | "bool_and" | "bool_or" | "bit_and" | "bit_or" | "bit_xor" | "median" => false,
+        "sum" | "avg" => function.field().data_type().is_floating(),
+        _ => true,
+    }
+}
+
+/// Whether the operator at the top of `plan` may give other rows when it runs again on the same ones. A partial aggregation
+/// does, but they come to the same for each key.
+fn may_vary(plan: &Plan) -> bool {
+    use OperatorKind::*;
+    let aggregate = plan.downcast_ref::<AggregateExec>();
+    is_arbitrary(plan)
+        || aggregate.is_some_and(|aggregate| aggregate.limit_options().is_some())
+        || match OperatorKind::of(plan) {
+            Aggregate => aggregate.is_none_or(|all| all.aggr_expr().iter().any(|function| depends_on_order(function))),
+            Scan | CachedScan | StageInput | PassThrough | ElidedShuffle | Filter | Projection | Sort => false,
+            PartialAggregate | HashJoin | NestedLoopJoin | OtherJoin | Coalesce | SortedMerge | Union | Unnest => false,
+            _ => true,
+        }
+}
+
 impl Fragment {
+    /// Whether a task that runs again may give other rows, so that its two results must not be mixed.
+    pub fn may_vary(&self) -> bool {
+        let is_random_scan = |input: &Input| matches!(input, Input::Scan(scan) if is_arbitrary(scan));
+        operators(&self.plan).into_iter().any(may_vary) || self.inputs.iter().any(is_random_scan)
+    }
+
     /// For each input, whether `found` holds for any operator and child position on its path to the root.
     fn any_on_path_to_root(&self, found: impl Fn(&Plan, usize) -> bool) -> Vec<bool> {
         let (mut inputs, mut waiting) = (vec![false; self.inputs.len()], vec![(&self.plan, false)]);

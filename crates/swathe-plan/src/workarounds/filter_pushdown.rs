@@ -4,13 +4,17 @@
 //! step. It moves `random() < 0.5` to one side of a join, where it is drawn once for many rows. Its physical pushdown
 //! finds columns by name, and repeats the first fault. And it merges comparisons of one column rightly only if they are
 //! written alike: it takes `k = 3 AND 3 = k` for false.
+//!
+//! It also copies a projection's expression into a filter once for each use, so a filter can grow exponentially on its way
+//! down a chain of them.
 
 use std::sync::Arc;
 
+use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, Filter, LogicalPlan, binary_expr, lit};
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
@@ -19,6 +23,9 @@ use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use swathe_core::{OperatorKind, Plan};
 
 use crate::rules::is_comparison;
+
+/// A condition stays above a projection if it would otherwise grow by more than this many nodes.
+const MAX_GROWTH: usize = 200;
 
 /// DataFusion's logical pushdown, given only what it may move.
 #[derive(Debug, Default)]
@@ -51,11 +58,12 @@ impl OptimizerRule for PushDownSafeFilters {
         if is_barrier {
             return Ok(Transformed::no(plan));
         }
-        if !conditions.iter().any(|condition| condition.is_volatile()) {
+        let is_held = |condition: &Expr| condition.is_volatile() || growth(condition, below) > MAX_GROWTH;
+        if !conditions.iter().flat_map(|condition| split_conjunction(condition)).any(is_held) {
             return self.0.rewrite(plan, config);
         }
         let parts = conditions.into_iter().rev().cloned().flat_map(split_conjunction_owned);
-        let (held, movable): (Vec<_>, Vec<_>) = parts.partition(Expr::is_volatile);
+        let (held, movable): (Vec<_>, Vec<_>) = parts.partition(is_held);
         let filtered = |input: LogicalPlan, conditions: Vec<Expr>| match conjunction(conditions) {
             Some(condition) => Filter::try_new(condition, Arc::new(input)).map(LogicalPlan::Filter),
             None => Ok(input),
@@ -63,6 +71,20 @@ impl OptimizerRule for PushDownSafeFilters {
         // The optimiser goes on to the node below, and pushes that filter.
         filtered(filtered(below.clone(), movable)?, held).map(Transformed::yes)
     }
+}
+
+/// How many nodes `condition` would gain below `input`.
+fn growth(condition: &Expr, input: &LogicalPlan) -> usize {
+    let LogicalPlan::Projection(projection) = input else { return 0 };
+    let gain = |(column, uses): (&Column, usize)| {
+        let mut nodes = 0;
+        let _ = projection.expr[projection.schema.maybe_index_of_column(column)?].exists(|part| {
+            nodes += usize::from(!matches!(part, Expr::Alias(_)));
+            Ok(false)
+        });
+        Some(uses * (nodes - 1))
+    };
+    condition.column_refs_counts().into_iter().filter_map(gain).sum()
 }
 
 /// Rewrites each comparison of a literal with a column, in the filters at the top of `plan`, as one of the column with a

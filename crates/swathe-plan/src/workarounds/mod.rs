@@ -12,6 +12,7 @@ mod offsets;
 mod repeated_projections;
 mod simplifier_guards;
 mod unproven_order;
+mod wide_plans;
 
 pub(crate) use computed_keys::compute_keys_first;
 pub(crate) use dependencies::{DeclareGroupKeys, ForgetDependencies};
@@ -26,3 +27,4 @@ pub(crate) use offsets::PlaceSortsAboveOffsets;
 pub(crate) use repeated_projections::KeepRepeatedProjections;
 pub(crate) use simplifier_guards::GuardAgainstSimplifier;
 pub(crate) use unproven_order::SortUnprovenInputs;
+pub(crate) use wide_plans::{CoerceTypes, PruneColumns, UnlessWide};

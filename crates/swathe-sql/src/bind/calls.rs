@@ -372,7 +372,9 @@ impl Binder<'_> {
         let checked = self.check_plain(&value, "another aggregate");
         self.blocks.extend(inner);
         checked?;
-        let known = self.blocks[owner].aggregates.iter().find(|(_, known)| *known == value && !value.is_volatile());
+        let may_be_known = self.columns.is_taken(&value.schema_name().to_string()) && !value.is_volatile();
+        let known =
+            may_be_known.then(|| self.blocks[owner].aggregates.iter().find(|(_, known)| *known == value)).flatten();
         let column = match known {
             Some((column, _)) => column.clone(),
             None => {
@@ -387,6 +389,9 @@ impl Binder<'_> {
 
     /// The innermost query whose columns `values` read, or else the current one.
     fn owner_of(&self, values: &[Expr]) -> usize {
+        if self.blocks.len() == 1 {
+            return 0;
+        }
         let read = self.columns_behind(values);
         let owner =
             self.blocks.iter().rposition(|block| block.scope.0.iter().any(|named| read.contains(&named.column)));

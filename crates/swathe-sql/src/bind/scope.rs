@@ -71,7 +71,17 @@ impl Scope {
 
     /// The position of the column `table.name`.
     pub fn find(&self, table: &[Ident], name: &Ident) -> Result<Option<usize>> {
-        let candidates = self.0.iter().enumerate().filter(|(_, named)| named.is_of(table));
+        self.find_among(0..self.0.len(), table, name)
+    }
+
+    fn find_among(
+        &self,
+        positions: impl Iterator<Item = usize>,
+        table: &[Ident],
+        name: &Ident,
+    ) -> Result<Option<usize>> {
+        let candidates =
+            positions.map(|position| (position, &self.0[position])).filter(|(_, named)| named.is_of(table));
         match &named(name, candidates, |(_, named)| &named.name)[..] {
             [] => Ok(None),
             [(position, _)] => Ok(Some(*position)),
@@ -102,16 +112,6 @@ impl Scope {
         let advice = if known.is_empty() { String::new() } else { format!("; the columns are {}", known.join(", ")) };
         fail!(NotFound, "there is no column {}{advice}", ObjectName::from(path.to_vec()))
     }
-
-    /// The column at the start of `path`, and the names of the fields after it.
-    fn lookup<'p>(&self, path: &'p [Ident]) -> Result<Option<(Column, &'p [Ident])>> {
-        for at in (0..path.len().min(4)).rev() {
-            if let Some(position) = self.find(&path[..at], &path[at])? {
-                return Ok(Some((self.0[position].column.clone(), &path[at + 1..])));
-            }
-        }
-        Ok(None)
-    }
 }
 
 /// The clause that is being bound.
@@ -129,6 +129,8 @@ pub(super) enum Clause {
 /// One query, while its expressions are bound.
 pub(super) struct Block {
     pub scope: Scope,
+    /// The positions in `scope` of each name, in lower case.
+    by_name: HashMap<String, Vec<usize>>,
     pub clause: Clause,
     /// The items of the SELECT list so far that have an alias.
     pub aliases: Vec<(String, Expr)>,
@@ -144,8 +146,13 @@ pub(super) struct Block {
 
 impl Block {
     pub fn new(scope: Scope, clause: Clause) -> Self {
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        for (position, named) in scope.0.iter().enumerate() {
+            by_name.entry(named.name.to_lowercase()).or_default().push(position);
+        }
         Self {
             scope,
+            by_name,
             clause,
             aliases: Vec::new(),
             group_keys: Vec::new(),
@@ -155,6 +162,17 @@ impl Block {
             named_windows: HashMap::new(),
             bound: Vec::new(),
         }
+    }
+
+    /// The column at the start of `path`, and the names of the fields after it.
+    fn lookup<'p>(&self, path: &'p [Ident]) -> Result<Option<(Column, &'p [Ident])>> {
+        for at in (0..path.len().min(4)).rev() {
+            let positions = self.by_name.get(&path[at].value.to_lowercase()).into_iter().flatten().copied();
+            if let Some(position) = self.scope.find_among(positions, &path[..at], &path[at])? {
+                return Ok(Some((self.scope.0[position].column.clone(), &path[at + 1..])));
+            }
+        }
+        Ok(None)
     }
 
     fn alias(&self, path: &[Ident]) -> Option<Expr> {
@@ -189,7 +207,7 @@ impl Binder<'_> {
     pub(super) fn column(&mut self, path: &[Ident]) -> Result<Expr> {
         let block = self.block()?;
         let alias = block.alias(path).map(|value| (value, &path[1..]));
-        let mut found = match block.scope.lookup(path) {
+        let mut found = match block.lookup(path) {
             Ok(Some((column, _))) if alias.is_some() && path.len() == 1 && block.is_grouped_away(&column) => {
                 alias.clone()
             }
@@ -201,7 +219,7 @@ impl Binder<'_> {
         };
         for outer in self.blocks.iter().rev().skip(1) {
             if found.is_none() {
-                found = outer.scope.lookup(path)?.map(|(column, fields)| (column.into(), fields));
+                found = outer.lookup(path)?.map(|(column, fields)| (column.into(), fields));
             }
         }
         let Some((value, fields)) = found.or(alias) else { return self.block()?.scope.unknown(path) };

@@ -41,6 +41,12 @@ pub fn write_file(location: &str, bytes: Vec<u8>) -> Result<()> {
     file.create(bytes, &Place::parse(&format!("{location}.tmp"))?).map_err(|error| file.unwritable(error))
 }
 
+/// Removes a file of the folder at `location`.
+pub fn remove_file(location: &str, name: &str) -> Result<()> {
+    let folder = Place::parse(location)?;
+    folder.remove_all(&[name]).map_err(|error| folder.unwritable(error))
+}
+
 /// The path and rows of each file of the table at `location`.
 pub fn files_of(
     location: &str,

@@ -13,7 +13,10 @@ use datafusion::parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowWriterOpti
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::parquet::schema::types::ColumnPath;
+use swathe_core::batch_size::BatchSize;
 
+/// The writer checks a page's size only after this much.
+const PAGE_STEP: BatchSize = BatchSize { rows: 8192, bytes: 4 << 20 };
 const SAMPLE_ROWS: usize = 2048;
 /// A dictionary is built for a column whose values each come about this many times.
 const LEAST_REPEATS: usize = 5;
@@ -23,7 +26,8 @@ pub(super) fn encode(
     batches: &[RecordBatch],
     compression: Compression,
 ) -> Result<Vec<ArrowColumnChunk>> {
-    let mut properties = WriterProperties::builder().set_compression(compression).set_write_batch_size(8192);
+    let step = batches.iter().map(|batch| PAGE_STEP.rows_like(batch)).min().unwrap_or(PAGE_STEP.rows);
+    let mut properties = WriterProperties::builder().set_compression(compression).set_write_batch_size(step);
     for column in mostly_distinct(batches)? {
         properties =
             properties.set_column_dictionary_enabled(ColumnPath::from(schema.field(column).name().as_str()), false);

@@ -42,7 +42,7 @@ use swathe_core::ErrorKind::{Conflict, InputChanged, Internal};
 use swathe_core::buckets::by_bucket;
 use swathe_core::{Error, Plan};
 
-pub use bundle::{Bundle, files_of, read_file, write_file};
+pub use bundle::{Bundle, files_of, read_file, remove_file, write_file};
 pub use operator::WriteCodec;
 pub use options::{WriteMode, WriteOptions};
 

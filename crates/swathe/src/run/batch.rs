@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::common::not_impl_err;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
@@ -10,6 +9,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{LogicalPlan, Union};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use futures::TryStreamExt;
+use swathe_core::buffer::{BatchBuffer, Buffered};
 use swathe_core::failure;
 use swathe_sql::BoundStatement;
 use swathe_table::{FileTable, MemoryTable, Source, WriteMode};
@@ -18,12 +18,12 @@ use super::metrics::Tracker;
 use super::{Runner, counted};
 
 /// Gives a table its earlier rows again when it is dropped, as when a later run fails or is cancelled.
-struct Undo<'a>(&'a MemoryTable, Option<Vec<RecordBatch>>);
+struct Undo<'a>(&'a MemoryTable, Option<Vec<Buffered>>, BatchBuffer);
 
 impl Drop for Undo<'_> {
     fn drop(&mut self) {
         // They met its constraints before.
-        let _ = self.1.as_ref().map(|earlier| self.0.write(earlier, true));
+        let _ = self.1.take().map(|earlier| self.0.write(earlier, true, &mut self.2));
     }
 }
 
@@ -42,7 +42,7 @@ impl Runner {
             }
             BoundStatement::ChangeRows { table, .. } => {
                 let _writer = table.lock_for_writing().await;
-                let mut undo = Undo(&table, Some(table.batches()));
+                let mut undo = Undo(&table, Some(table.batches()), self.table_rows.as_ref().clone());
                 self.in_turn(runs, tracker).await.map(|()| undo.1 = None)
             }
             _ => self.in_turn(runs, tracker).await,

@@ -2,21 +2,18 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::array::AsArray;
 use datafusion::arrow::compute::{filter_record_batch, not};
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use futures::TryStreamExt;
+use swathe_core::buffer::Buffered;
 use swathe_core::fail;
 use swathe_sql::{NewTable, RowChange};
 use swathe_table::MemoryTable;
 
 use super::metrics::Tracker;
 use super::{Runner, counted};
-
-fn row_count(batches: &[RecordBatch]) -> u64 {
-    batches.iter().map(|batch| batch.num_rows() as u64).sum()
-}
 
 impl Runner {
     pub(super) async fn create_table(&self, new: NewTable, tracker: &Tracker) -> Result<()> {
@@ -29,16 +26,14 @@ impl Runner {
         if exists && !replaces {
             return fail!(AlreadyExists, "the table {name} already exists; use CREATE OR REPLACE TABLE");
         }
-        let batches: Vec<_> = match rows {
-            Some(rows) => self.query(&rows, tracker).await?.try_collect().await?,
-            None => Vec::new(),
+        let rows = match rows {
+            Some(rows) => self.write_rows(&table, RowChange::Overwrite, &rows, tracker).await?,
+            None => 0,
         };
-        table.write(&batches, true)?;
         if exists {
             self.context.deregister_table(name.clone())?;
         }
         self.context.register_table(name.clone(), Arc::new(table))?;
-        let rows = row_count(&batches);
         tracker.report(rows, format!("created table {name} with {}", counted(rows, "row")));
         Ok(())
     }
@@ -62,24 +57,37 @@ impl Runner {
         rows: &LogicalPlan,
         tracker: &Tracker,
     ) -> Result<()> {
-        let mut batches: Vec<RecordBatch> = self.query(rows, tracker).await?.try_collect().await?;
-        let flags = |batch: &RecordBatch| batch.column(batch.num_columns() - 1).as_boolean().clone();
-        let (verb, count) = match change {
-            RowChange::Insert => ("insert into", row_count(&batches)),
-            RowChange::Overwrite => ("insert overwrite", row_count(&batches)),
-            RowChange::Update | RowChange::Delete => {
-                let verb = if change == RowChange::Update { "update" } else { "delete" };
-                (verb, batches.iter().map(|batch| flags(batch).true_count() as u64).sum())
-            }
+        let count = self.write_rows(table, change, rows, tracker).await?;
+        let verb = match change {
+            RowChange::Insert => "insert into",
+            RowChange::Overwrite => "insert overwrite",
+            RowChange::Update => "update",
+            RowChange::Delete => "delete",
         };
-        if change == RowChange::Delete {
-            batches = batches
-                .iter()
-                .map(|batch| filter_record_batch(batch, &not(&flags(batch))?))
-                .collect::<Result<_, _>>()?;
-        }
-        table.write(&batches, change != RowChange::Insert)?;
         tracker.report(count, format!("{verb}: {}", counted(count, "row")));
         Ok(())
+    }
+
+    /// Gives the number of rows that were added or changed. For an UPDATE or DELETE, a last column flags those.
+    async fn write_rows(
+        &self,
+        table: &MemoryTable,
+        change: RowChange,
+        rows: &LogicalPlan,
+        tracker: &Tracker,
+    ) -> Result<u64> {
+        let (mut rows, mut buffer) = (self.query(rows, tracker).await?, self.table_rows.as_ref().clone());
+        let (mut kept, mut count) = (Vec::new(), 0);
+        while let Some(mut batch) = rows.try_next().await? {
+            let flags = batch.columns().last().filter(|_| matches!(change, RowChange::Update | RowChange::Delete));
+            let flags = flags.map(|flags| flags.as_boolean().clone());
+            count += flags.as_ref().map_or(batch.num_rows(), |flags| flags.true_count()) as u64;
+            if let Some(flags) = flags.filter(|_| change == RowChange::Delete) {
+                batch = filter_record_batch(&batch, &not(&flags)?)?;
+            }
+            kept.push(table.prepare(&batch, &mut buffer)?);
+        }
+        tracker.add_spilled(kept.iter().map(Buffered::spilled_bytes).sum());
+        table.write(kept, change != RowChange::Insert, &mut buffer).map(|()| count)
     }
 }

@@ -26,6 +26,8 @@ pub struct Metrics {
     pub spill_bytes: u64,
     /// Tasks that failed and were run again, and times that the statement started again after a loss.
     pub retries: usize,
+    /// Tasks that were started again: after a failure, for output that a lost worker held, or beside one that lagged.
+    pub tasks_redone: usize,
     /// How many operators ran on a GPU.
     pub gpu_operators: usize,
     /// Why others did not, each as `operator: reason`. Empty where no GPU is in use.
@@ -93,7 +95,7 @@ pub(crate) struct StatementState {
 impl Tracker {
     /// `statement` is what a dashboard calls it.
     pub fn new(statement: String) -> Self {
-        Self { job: Mutex::new(JobLog { statement, ..JobLog::default() }), state: Mutex::default() }
+        Self { job: Mutex::new(JobLog::new(statement)), state: Mutex::default() }
     }
 
     /// A tracker for one query within this statement. Pass it to [`Self::absorb`] when the query has ended.
@@ -128,9 +130,7 @@ impl Tracker {
     /// Counts a query that has ended as part of this statement.
     pub fn absorb(&self, part: Self) {
         part.finish();
-        let JobLog { stages, restarts, .. } = part.job.into_inner();
-        self.job.lock().stages.extend(stages);
-        self.job.lock().restarts += restarts;
+        self.job.lock().absorb(part.job.into_inner());
         self.state.lock().parts.push(part.state.into_inner().usage);
     }
 
@@ -138,6 +138,10 @@ impl Tracker {
         let mut usage = Usage::default();
         usage.fallbacks.extend([reason]);
         self.state.lock().parts.push(usage);
+    }
+
+    pub fn add_spilled(&self, bytes: usize) {
+        self.state.lock().parts.push(Usage { spill_bytes: bytes as u64, ..Usage::default() });
     }
 
     /// Records the outcome of a statement that returns no rows.
@@ -180,6 +184,7 @@ impl Tracker {
             shuffle_bytes: job.stages.iter().map(|stage| stage.shuffle_bytes).sum(),
             spill_bytes: usages().map(|usage| usage.spill_bytes).sum(),
             retries: job.restarts + job.stages.iter().map(|stage| stage.retries).sum::<usize>(),
+            tasks_redone: job.tasks_redone(),
             gpu_operators: usages().map(|usage| usage.gpu_operators).sum(),
             fallbacks: usages()
                 .flat_map(|usage| usage.fallbacks.clone())

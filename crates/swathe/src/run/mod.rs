@@ -12,6 +12,7 @@ mod kept_plans;
 mod learning;
 mod memory_tables;
 pub(crate) mod metrics;
+mod partition_count;
 mod planning;
 mod statement;
 mod watching;
@@ -25,6 +26,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
 use swathe_cluster::{Board, Client, Job};
+use swathe_core::buffer::BatchBuffer;
 use swathe_core::{Demand, Placed, Plan, describe, name_failed_file};
 use swathe_partition::PartitionsExec;
 use swathe_plan::Engine;
@@ -46,12 +48,16 @@ pub(crate) struct Runner {
     pub cluster: Option<Arc<Client>>,
     pub demand: Demand,
     pub cached: Arc<CachedTables>,
+    /// Holds the rows of all tables in memory.
+    pub table_rows: Arc<BatchBuffer>,
     /// They were made under the settings of `context`.
     pub kept_plans: Arc<KeptPlans>,
     /// Set once a dashboard shows the statements of this process.
     pub board: Arc<OnceLock<Board>>,
     /// Whether the number of partitions tracks the cluster's slots as workers join and leave.
     pub follows_slots: bool,
+    /// Whether the user has said how many partitions there are to be.
+    pub has_given_partitions: bool,
 }
 
 /// Where a plan will run.

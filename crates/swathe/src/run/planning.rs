@@ -41,7 +41,8 @@ impl<'a> Planning<'a> {
     /// Fails unless `plan` is within the limits, and its functions are on every worker.
     pub async fn new(runner: &'a Runner, tracker: &'a Tracker, plan: &LogicalPlan) -> Result<Self> {
         swathe_sql::limits::check_plan(plan)?;
-        let (host, state) = (StatementHost { runner, tracker }, runner.context.state());
+        let (host, mut state) = (StatementHost { runner, tracker }, runner.context.state());
+        state.config_mut().options_mut().execution.target_partitions = runner.partitions_for(plan);
         if runner.cluster.is_some() {
             swathe_partition::check_functions(&host, &state, plan).await?;
         }

@@ -64,7 +64,7 @@ impl Runner {
         // The tables are listed again after the target, so that no commit to it is both unread and replaced.
         let root = if write.is_one_file() { Root::InOrder } else { Root::Scattered };
         let input = at_one_moment(self.physical_plan(rows, root, tracker)).await?;
-        let plan = write.plan(input, self.context.copied_config().target_partitions())?;
+        let plan = write.plan(input, self.partitions_for(rows))?;
         Ok((write, plan))
     }
 

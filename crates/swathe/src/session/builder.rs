@@ -7,6 +7,7 @@ use datafusion::common::{internal_datafusion_err, plan_err};
 use datafusion::error::Result as EngineResult;
 use datafusion::prelude::SessionContext;
 use swathe_cluster::{Client, PrivateCluster, Tls};
+use swathe_core::buffer::{BatchBuffer, share_of_memory};
 use swathe_core::scratch::{SCRATCH_PREFIX, ScratchFolder};
 use swathe_core::{Demand, Device, Resources, ThreadPool, available_cores, memory_limit};
 use swathe_partition::Function;
@@ -217,12 +218,19 @@ impl SessionBuilder {
             catalog.register_schema(SCHEMA, Arc::new(data))?;
         }
         let demand = Demand { device: self.device, strict: self.gpu_strict };
-        let (cached, board, follows_slots) =
-            (Arc::default(), Arc::default(), self.partitions.is_none() && private.is_none());
-        let cluster = cluster.map(Arc::new);
-        Ok((
-            Runner { context, engine, cluster, demand, cached, kept_plans: Arc::default(), board, follows_slots },
-            private,
-        ))
+        let runtime = context.runtime_env();
+        let runner = Runner {
+            context,
+            engine,
+            cluster: cluster.map(Arc::new),
+            demand,
+            cached: Arc::default(),
+            table_rows: Arc::new(BatchBuffer::new("tables in memory", share_of_memory(&runtime, 4), runtime)),
+            kept_plans: Arc::default(),
+            board: Arc::default(),
+            follows_slots: self.partitions.is_none() && private.is_none(),
+            has_given_partitions: self.partitions.is_some(),
+        };
+        Ok((runner, private))
     }
 }

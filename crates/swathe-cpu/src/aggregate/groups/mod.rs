@@ -34,6 +34,8 @@ pub(super) struct Groups {
     by_dictionary: Option<DictionaryGroups>,
     hashed: Box<dyn GroupValues>,
     unsearched: usize,
+    /// With no keys, the one group exists once it has a row.
+    has_rows: bool,
 }
 
 impl Groups {
@@ -41,7 +43,21 @@ impl Groups {
     pub fn new(schema: &SchemaRef) -> Result<Self> {
         let dense = matches!(&schema.fields()[..], [key] if is_integer(key.data_type())).then(DenseGroups::default);
         let hashed = new_group_values(Arc::clone(schema), &GroupOrdering::None)?;
-        Ok(Self { schema: Arc::clone(schema), dense, by_dictionary: None, hashed, unsearched: 0 })
+        Ok(Self { schema: Arc::clone(schema), dense, by_dictionary: None, hashed, unsearched: 0, has_rows: false })
+    }
+
+    pub fn has_keys(&self) -> bool {
+        !self.schema.fields().is_empty()
+    }
+
+    /// As [`Self::number`], for some `rows` that may have no keys.
+    pub fn number_rows(&mut self, keys: &[ArrayRef], rows: usize, groups: &mut Vec<usize>) -> Result<()> {
+        if self.has_keys() {
+            return self.number(keys, groups);
+        }
+        self.has_rows = true;
+        groups.resize(rows, 0);
+        Ok(())
     }
 
     pub fn number(&mut self, keys: &[ArrayRef], groups: &mut Vec<usize>) -> Result<()> {
@@ -81,6 +97,9 @@ impl Groups {
     }
 
     pub fn len(&self) -> usize {
+        if !self.has_keys() {
+            return usize::from(self.has_rows);
+        }
         self.dense
             .as_ref()
             .map(DenseGroups::len)
@@ -100,6 +119,7 @@ impl Groups {
         match (self.dense, self.by_dictionary) {
             (Some(dense), _) => Ok(vec![dense.into_keys(self.schema.field(0).data_type())?]),
             (_, Some(by_dictionary)) => by_dictionary.into_keys(),
+            _ if self.schema.fields().is_empty() => Ok(Vec::new()),
             _ => self.hashed.emit(EmitTo::All),
         }
     }

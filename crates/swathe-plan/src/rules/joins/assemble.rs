@@ -1,8 +1,9 @@
 //! Builds the join operators of a graph, in the order that the search chose.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{FieldRef, Fields, Schema, SchemaRef};
 use datafusion::common::{JoinSide, JoinType, NullEquality};
 use datafusion::error::Result;
 use datafusion::physical_expr::conjunction_opt;
@@ -34,8 +35,12 @@ impl PartialJoin {
     }
 
     fn column(&self, column: usize) -> Column {
+        self.column_at(self.position(column))
+    }
+
+    fn column_at(&self, position: Option<usize>) -> Column {
         // A column that is missing makes the join fail its own check.
-        let position = self.position(column).unwrap_or(usize::MAX);
+        let position = position.unwrap_or(usize::MAX);
         Column::new(self.plan.schema().fields().get(position).map_or("", |field| field.name()), position)
     }
 }
@@ -47,8 +52,11 @@ impl Assembler<'_> {
         if whole.columns == self.graph.results && whole.plan.schema() == *schema {
             return Ok(whole.plan);
         }
-        let results = self.graph.results.iter().zip(schema.fields());
-        let results = results.map(|(&column, field)| ProjectionExpr::new(Arc::new(whole.column(column)), field.name()));
+        let positions: HashMap<_, _> = whole.columns.iter().copied().zip(0..).collect();
+        let result = |(column, field): (&usize, &FieldRef)| {
+            ProjectionExpr::new(Arc::new(whole.column_at(positions.get(column).copied())), field.name())
+        };
+        let results = self.graph.results.iter().zip(schema.fields()).map(result);
         Ok(Arc::new(ProjectionExec::try_new(results.collect::<Vec<_>>(), whole.plan)?))
     }
 

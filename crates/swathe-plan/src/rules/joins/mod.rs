@@ -32,6 +32,7 @@ use estimator::Estimator;
 use graph::{JoinGraph, reorderable};
 pub(crate) use merged_marks::has_merged_marks;
 use search::{JoinSearch, build_cost};
+use swathe_core::wide::WIDE_COLUMNS;
 use swathe_core::{Plan, Sampler};
 
 type Expr = Arc<dyn PhysicalExpr>;
@@ -95,7 +96,8 @@ impl JoinPlanner<'_> {
     fn visit(&self, plan: &Plan) -> Result<Plan> {
         let may_reorder = self.options.optimizer.join_reordering;
         // Embeds the projection in the join, or the last join's keys would be carried to the top of any other order.
-        if let Some(projection) = plan.downcast_ref::<ProjectionExec>().filter(|above| !above.expr().is_empty())
+        if let Some(projection) =
+            plan.downcast_ref::<ProjectionExec>().filter(|above| (1..=WIDE_COLUMNS).contains(&above.expr().len()))
             && let Some(join) =
                 projection.input().downcast_ref::<HashJoinExec>().filter(|join| !join.contains_projection())
             && reorderable(projection.input()).is_some()

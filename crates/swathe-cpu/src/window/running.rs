@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, PrimitiveArray, RecordBatch, UInt32Array};
 use datafusion::arrow::array::{ArrowNativeTypeOp, ArrowPrimitiveType, Int64Array, UInt64Array};
-use datafusion::arrow::compute::{concat, partition, take};
+use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
+use datafusion::common::ScalarValue;
 use datafusion::error::Result;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_plan::InputOrderMode;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
@@ -15,36 +17,34 @@ use futures::TryStreamExt;
 use futures::future::BoxFuture;
 use swathe_core::Plan;
 use swathe_core::numbers::arithmetic::{overflow, within_precision};
-use swathe_core::windows::{Frame, Function, WindowCall};
+use swathe_core::windows::{Frame, Function, WindowCall, aggregate_of};
 
+use super::keys::{Starts, WindowKeys};
 use crate::Expr;
 use crate::batches::{batch_of, evaluate};
-use crate::operator::{Operator, OperatorTask, Output};
+use crate::operator::{Operator, OperatorTask, Output, WaitingRows};
 
-/// Whether a row starts a new window partition, a new group of peers, or neither.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Starts {
-    Nothing,
-    /// Peers are rows that tie in the window's ORDER BY.
-    Peers,
-    Partition,
+/// Computes a window function for each row of a batch, from its arguments. It keeps its state between batches.
+type RunningFunction = Box<dyn FnMut(&[ArrayRef], &[Starts]) -> Result<ArrayRef> + Send>;
+
+#[derive(Debug)]
+enum Method {
+    /// It is given the type of the result.
+    Own(fn(DataType) -> RunningFunction),
+    Accumulator(Arc<AggregateFunctionExpr>),
 }
-
-/// Computes a window function for each row of a batch, from its argument. It keeps its state between batches.
-type RunningFunction = Box<dyn FnMut(Option<&ArrayRef>, &[Starts]) -> Result<ArrayRef> + Send>;
 
 #[derive(Debug)]
 struct WindowColumn {
-    start: fn(DataType) -> RunningFunction,
-    argument: Option<Expr>,
+    method: Method,
+    arguments: Vec<Expr>,
     /// Whether all peers get the value of the last peer, as in a RANGE frame.
     by_peers: bool,
 }
 
 #[derive(Debug)]
-pub(crate) struct Window {
-    partition_by: Vec<Expr>,
-    order_by: Vec<Expr>,
+pub(crate) struct RunningWindow {
+    keys: WindowKeys,
     columns: Vec<WindowColumn>,
 }
 
@@ -63,7 +63,7 @@ fn numbering(step: fn(Starts, u64, u64) -> u64) -> RunningFunction {
 fn count(_: DataType) -> RunningFunction {
     let mut count = 0;
     Box::new(move |values, rows| {
-        let nulls = values.and_then(|values| values.logical_nulls());
+        let nulls = values.first().and_then(|values| values.logical_nulls());
         Ok(Arc::new(Int64Array::from_iter_values(rows.iter().enumerate().map(|(row, &starts)| {
             let own = i64::from(nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
             count = if starts == Starts::Partition { own } else { count + own };
@@ -75,11 +75,11 @@ fn count(_: DataType) -> RunningFunction {
 /// Returns the running total at each row, and the count of values in it.
 fn totals<'a, T: ArrowPrimitiveType, Total: Copy + Default>(
     (total, count): &'a mut (Total, u64),
-    values: Option<&'a ArrayRef>,
+    values: &'a [ArrayRef],
     rows: &'a [Starts],
     mut add: impl FnMut(Total, T::Native) -> Total + 'a,
 ) -> impl Iterator<Item = Option<(Total, u64)>> + 'a {
-    values.into_iter().flat_map(|values| values.as_primitive::<T>()).zip(rows).map(move |(value, &starts)| {
+    values.iter().flat_map(|values| values.as_primitive::<T>()).zip(rows).map(move |(value, &starts)| {
         if starts == Starts::Partition {
             (*total, *count) = Default::default();
         }
@@ -117,10 +117,38 @@ fn mean(_: DataType) -> RunningFunction {
     })
 }
 
+/// Any aggregate over a frame that ends with the row's last peer. All peers in a batch get the value after the last of them.
+fn accumulating(function: Arc<AggregateFunctionExpr>) -> RunningFunction {
+    let mut so_far = None;
+    Box::new(move |values, rows| {
+        let (mut results, mut picks) = (Vec::new(), Vec::new());
+        for peers in rows.chunk_by(|_, next| *next == Starts::Nothing) {
+            let accumulator = match &mut so_far {
+                Some(accumulator) if peers[0] != Starts::Partition => accumulator,
+                _ => so_far.insert(function.create_accumulator()?),
+            };
+            accumulator
+                .update_batch(&Vec::from_iter(values.iter().map(|values| values.slice(picks.len(), peers.len()))))?;
+            picks.resize(picks.len() + peers.len(), results.len() as u32);
+            results.push(accumulator.evaluate()?);
+        }
+        Ok(take(&ScalarValue::iter_to_array(results)?, &UInt32Array::from(picks), None)?)
+    })
+}
+
 impl WindowColumn {
+    fn start(&self, result: &DataType) -> RunningFunction {
+        match &self.method {
+            Method::Own(start) => start(result.clone()),
+            Method::Accumulator(function) => accumulating(Arc::clone(function)),
+        }
+    }
+
     fn of(window: &dyn WindowExpr, input: &Plan) -> Option<Self> {
         let call = WindowCall::physical(window)?;
-        let ranking = |start: fn(DataType) -> RunningFunction| Some(Self { start, argument: None, by_peers: false });
+        let ranking = |start: fn(DataType) -> RunningFunction| {
+            Some(Self { method: Method::Own(start), arguments: Vec::new(), by_peers: false })
+        };
         match call.function {
             Function::RowNumber => return ranking(|_| numbering(|_, number, _| number)),
             Function::Rank => {
@@ -131,24 +159,27 @@ impl WindowColumn {
             Function::DenseRank => {
                 return ranking(|_| numbering(|starts, _, last| last + u64::from(starts == Starts::Peers)));
             }
-            _ if call.frame != Frame::Running || call.is_distinct || call.is_filtered => return None,
+            _ if call.frame != Frame::Running || call.is_filtered => return None,
             _ => {}
         }
-        let [argument] = <[_; 1]>::try_from(window.expressions()).ok()?;
-        let start = match (call.function, argument.data_type(&input.schema()).ok()?) {
-            (Function::Count, _) => count,
-            (Function::Sum, DataType::Int64) => sum::<Int64Type>,
-            (Function::Sum, DataType::UInt64) => sum::<UInt64Type>,
-            (Function::Sum, DataType::Float64) => sum::<Float64Type>,
-            (Function::Sum, DataType::Decimal128(..)) => sum::<Decimal128Type>,
-            (Function::Avg, DataType::Float64) => mean,
+        let arguments = window.expressions();
+        let only = arguments.first().filter(|_| arguments.len() == 1 && !call.is_distinct);
+        let method = match (call.function, only.and_then(|only| only.data_type(&input.schema()).ok())) {
+            (Function::Count, Some(_)) => Method::Own(count),
+            (Function::Sum, Some(DataType::Int64)) => Method::Own(sum::<Int64Type>),
+            (Function::Sum, Some(DataType::UInt64)) => Method::Own(sum::<UInt64Type>),
+            (Function::Sum, Some(DataType::Float64)) => Method::Own(sum::<Float64Type>),
+            (Function::Sum, Some(DataType::Decimal128(..))) => Method::Own(sum::<Decimal128Type>),
+            (Function::Avg, Some(DataType::Float64)) => Method::Own(mean),
+            // DataFusion's operator would keep all of a row's peers in memory.
+            _ if call.by_peers => Method::Accumulator(Arc::new(aggregate_of(window)?.clone())),
             _ => return None,
         };
-        Some(Self { start, argument: Some(argument), by_peers: call.by_peers })
+        Some(Self { method, arguments, by_peers: call.by_peers })
     }
 }
 
-impl Window {
+impl RunningWindow {
     /// Returns `None` unless all of the window's functions are supported and share one PARTITION BY and ORDER BY.
     pub fn of(plan: &Plan) -> Option<Self> {
         let original = plan.downcast_ref::<BoundedWindowAggExec>()?;
@@ -158,30 +189,12 @@ impl Window {
             .all(|other| (other.partition_by(), other.order_by()) == (first.partition_by(), first.order_by()));
         (are_alike && original.input_order_mode == InputOrderMode::Sorted).then_some(())?;
         Some(Self {
-            partition_by: first.partition_by().to_vec(),
-            order_by: first.order_by().iter().map(|key| Arc::clone(&key.expr)).collect(),
+            keys: WindowKeys::of(first.as_ref()),
             columns: windows
                 .iter()
                 .map(|window| WindowColumn::of(window.as_ref(), original.input()))
                 .collect::<Option<_>>()?,
         })
-    }
-
-    /// Finds what each row of `batch` starts. `before` is the last row of the previous batch.
-    fn starts(&self, before: Option<&RecordBatch>, batch: &RecordBatch) -> Result<Vec<Starts>> {
-        let mut rows = vec![Starts::Nothing; batch.num_rows()];
-        let first = batch.slice(0, 1);
-        for (keys, starts) in [(&self.order_by, Starts::Peers), (&self.partition_by, Starts::Partition)] {
-            let pairs = evaluate(keys, before.unwrap_or(&first))?.into_iter().zip(evaluate(keys, batch)?);
-            let keys = pairs.map(|(before, own)| concat(&[&before, &own])).collect::<Result<Vec<_>, _>>()?;
-            if !keys.is_empty() {
-                partition(&keys)?.ranges().iter().skip(1).for_each(|range| rows[range.start - 1] = starts);
-            }
-        }
-        if before.is_none() {
-            rows[0] = Starts::Partition;
-        }
-        Ok(rows)
     }
 
     /// Gives each row the results of its last peer. `lasts` has the position of that peer in `values`.
@@ -197,12 +210,13 @@ impl Window {
     /// Emits the buffered peers in `open`, whose last peer is the row `last` of `values`.
     async fn close(
         &self,
-        open: &mut Vec<RecordBatch>,
+        open: &mut WaitingRows,
         values: &RecordBatch,
         last: usize,
         output: &mut Output,
     ) -> Result<()> {
-        for rows in open.drain(..) {
+        for rows in open.take() {
+            let rows = rows.read()?;
             output
                 .push(self.with_peer_values(&rows, values, UInt32Array::from_value(last as u32, rows.num_rows()))?)
                 .await?;
@@ -211,25 +225,21 @@ impl Window {
     }
 }
 
-impl Operator for Window {
+impl Operator for RunningWindow {
     fn run<'a>(&'a self, task: &'a OperatorTask, output: &'a mut Output) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let results = &output.schema.fields()[output.schema.fields().len() - self.columns.len()..];
-            let mut running: Vec<_> = self
-                .columns
-                .iter()
-                .zip(results)
-                .map(|(column, field)| (column.start)(field.data_type().clone()))
-                .collect();
-            let (mut input, mut before, mut open) = (task.read(0, task.partition)?, None, Vec::new());
+            let mut running: Vec<_> =
+                self.columns.iter().zip(results).map(|(column, field)| column.start(field.data_type())).collect();
+            let (mut input, mut before, mut open) = (task.read(0, task.partition)?, None, task.buffer("a window"));
             while let Some(batch) = input.try_next().await? {
                 let count = batch.num_rows();
                 if count == 0 {
                     continue;
                 }
-                let (starts, mut columns) = (self.starts(before.as_ref(), &batch)?, batch.columns().to_vec());
+                let (starts, mut columns) = (self.keys.starts(before.as_ref(), &batch)?, batch.columns().to_vec());
                 for (column, running) in self.columns.iter().zip(&mut running) {
-                    columns.push(running(evaluate(column.argument.as_slice(), &batch)?.first(), &starts)?);
+                    columns.push(running(&evaluate(&column.arguments, &batch)?, &starts)?);
                 }
                 let rows = batch_of(&output.schema, columns, count)?;
                 let previous = before.replace(rows.slice(count - 1, 1));
@@ -250,7 +260,7 @@ impl Operator for Window {
                     (_, Some(&last)) => self.close(&mut open, &rows, last as usize, output).await?,
                     _ => {}
                 }
-                open.push(rows.slice(lasts.len(), count - lasts.len()));
+                open.push(&rows.slice(lasts.len(), count - lasts.len()))?;
                 output.push(self.with_peer_values(&rows.slice(0, lasts.len()), &rows, lasts.into())?).await?;
             }
             match before {

@@ -1,0 +1,192 @@
+//! Bounds in bytes the batches of DataFusion's sorts, merges and repartitions.
+//!
+//! Those fill each batch with a fixed number of rows, which they read from the settings when they start. So their input is
+//! started first, and its first batch shows how many rows fit.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::internal_err;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, replace_children_if_necessary,
+};
+use futures::future::{BoxFuture, Shared};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use swathe_core::batch_size::may_be_wide;
+use swathe_core::{OperatorKind, Plan, partitions};
+use tokio::sync::mpsc;
+
+use crate::Expr;
+use crate::batches::{BatchSize, compact_batch};
+use crate::subplan::Batches;
+
+/// `plan`, which can then be run only once.
+pub(crate) fn with_batches_in_bytes(plan: Plan) -> Result<Plan> {
+    use OperatorKind::{Repartition, Sort, SortedMerge};
+    let kind = OperatorKind::of(&plan);
+    if !matches!(kind, Sort | SortedMerge | Repartition) || !may_be_wide(&plan.schema()) {
+        return Ok(plan);
+    }
+    let input = Arc::new(StartedExec { input: Arc::clone(plan.children()[0]), started: Mutex::default() });
+    let operator = replace_children_if_necessary(plan, vec![Arc::clone(&input) as Plan])?;
+    Ok(Arc::new(NarrowExec { operator, input, shared_rows: (kind != Sort).then(Mutex::default) }))
+}
+
+/// The rows in a batch, once the input has shown them.
+type BatchRows = Shared<BoxFuture<'static, usize>>;
+
+/// Stands for `operator`, and hides its [`StartedExec`].
+#[derive(Debug)]
+struct NarrowExec {
+    operator: Plan,
+    input: Arc<StartedExec>,
+    /// Set if each partition reads every partition of the input.
+    shared_rows: Option<Mutex<Option<BatchRows>>>,
+}
+
+impl NarrowExec {
+    fn start_input(&self, partitions: std::ops::Range<usize>, context: &Arc<TaskContext>) -> BatchRows {
+        let (input, context) = (Arc::clone(&self.input), Arc::clone(context));
+        let rows = async move {
+            let (size, (shown, mut first)) = (BatchSize::of(context.session_config()), mpsc::unbounded_channel());
+            let mut tasks = Vec::new();
+            for partition in partitions {
+                let (batches, shown) = (input.input.execute(partition, Arc::clone(&context)), shown.clone());
+                let started = SpawnedTask::spawn(async move {
+                    let mut batches = batches?.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).fuse();
+                    let first = batches.try_next().await;
+                    // An error must not wait until another partition has rows.
+                    let rows = first.as_ref().map_or(Some(size.rows), |first| Some(size.rows_like(first.as_ref()?)));
+                    let _ = rows.map(|rows| shown.send(rows));
+                    Ok(stream::iter(first?.map(Ok)).chain(batches).boxed())
+                });
+                tasks.push((partition, started));
+            }
+            drop(shown);
+            let rows = first.recv().await.unwrap_or(size.rows);
+            input.started.lock().extend(tasks);
+            rows
+        };
+        rows.boxed().shared()
+    }
+}
+
+fn with_batch_rows(context: Arc<TaskContext>, rows: usize) -> Arc<TaskContext> {
+    if rows == context.session_config().batch_size() {
+        return context;
+    }
+    Arc::new(TaskContext::new(
+        context.task_id(),
+        context.session_id(),
+        context.session_config().clone().with_batch_size(rows),
+        context.scalar_functions().clone(),
+        context.higher_order_functions().clone(),
+        context.aggregate_functions().clone(),
+        context.window_functions().clone(),
+        context.runtime_env(),
+    ))
+}
+
+impl DisplayAs for NarrowExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        self.operator.fmt_as(format, f)
+    }
+}
+
+impl ExecutionPlan for NarrowExec {
+    fn name(&self) -> &str {
+        self.operator.name()
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.operator.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        vec![&self.input.input]
+    }
+
+    fn apply_expressions(&self, _: &mut dyn FnMut(&Expr) -> Result<TreeNodeRecursion>) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, inputs: Vec<Plan>) -> Result<Plan> {
+        with_batches_in_bytes(replace_children_if_necessary(Arc::clone(&self.operator), inputs)?)
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        self.operator.metrics()
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let rows = match &self.shared_rows {
+            Some(shared) => {
+                let all = 0..partitions(&self.input.input);
+                shared.lock().get_or_insert_with(|| self.start_input(all, &context)).clone()
+            }
+            None => self.start_input(partition..partition + 1, &context),
+        };
+        let operator = Arc::clone(&self.operator);
+        let batches = stream::once(async move { operator.execute(partition, with_batch_rows(context, rows.await)) });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.try_flatten())))
+    }
+}
+
+/// Gives the partitions of `input` that have been started.
+struct StartedExec {
+    input: Plan,
+    started: Mutex<HashMap<usize, SpawnedTask<Result<Batches>>>>,
+}
+
+impl fmt::Debug for StartedExec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.input.fmt(f)
+    }
+}
+
+impl DisplayAs for StartedExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for StartedExec {
+    fn name(&self) -> &str {
+        "StartedExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.input.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        Vec::new()
+    }
+
+    fn apply_expressions(&self, _: &mut dyn FnMut(&Expr) -> Result<TreeNodeRecursion>) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
+        Ok(self)
+    }
+
+    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let Some(started) = self.started.lock().remove(&partition) else {
+            return internal_err!("partition {partition} was read twice");
+        };
+        let batches = async move { started.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))? };
+        // The operators count all of a buffer that a batch shares with others.
+        let batches = stream::once(batches).try_flatten().map(|batch: Result<RecordBatch>| compact_batch(&batch?));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+    }
+}
