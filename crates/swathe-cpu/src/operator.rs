@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{RecordBatch, UInt32Array};
+use datafusion::arrow::compute::take_record_batch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Statistics;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -25,7 +26,7 @@ use swathe_core::Plan;
 use swathe_core::buffer::{BatchBuffer, Buffered, share_of_memory};
 
 use crate::Expr;
-use crate::batches::{BatchSize, Coalescer};
+use crate::batches::{BatchSize, Coalescer, compact_batch};
 
 const TIME_SLICE: Duration = Duration::from_millis(2);
 
@@ -125,17 +126,31 @@ fn timed<S: Stream + Unpin>(mut batches: S, time: Time) -> impl Stream<Item = S:
 pub(crate) struct Output {
     pub schema: SchemaRef,
     emitter: TryEmitter<RecordBatch, DataFusionError>,
+    size: BatchSize,
     small: Coalescer,
 }
 
 impl Output {
     pub fn new(schema: SchemaRef, size: BatchSize, emitter: TryEmitter<RecordBatch, DataFusionError>) -> Self {
-        Self { small: Coalescer::new(Arc::clone(&schema), size), schema, emitter }
+        Self { small: Coalescer::new(Arc::clone(&schema), size), schema, emitter, size }
     }
 
     pub async fn push(&mut self, batch: RecordBatch) -> Result<()> {
         for ready in self.small.push(batch)? {
             self.emitter.emit(ready).await;
+        }
+        Ok(())
+    }
+
+    /// Pushes `all` in batches. They are copies, because an operator that is given a slice counts the whole underlying
+    /// buffer against the memory limit.
+    pub async fn push_large(&mut self, all: RecordBatch) -> Result<()> {
+        if all.num_rows() <= self.size.rows_like(&all) {
+            return self.push(all).await;
+        }
+        for rows in self.size.slices(all) {
+            let copy = take_record_batch(&rows, &UInt32Array::from_iter_values(0..rows.num_rows() as u32))?;
+            self.push(compact_batch(&copy)?).await?;
         }
         Ok(())
     }

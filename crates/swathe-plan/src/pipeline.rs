@@ -42,9 +42,9 @@ use crate::rules::{
 use crate::stages::{MergeUnsafeProbes, ShuffleUnsafeBroadcasts};
 use crate::workarounds::{
     AnswerUnfilteredAggregates, CoerceTypes, DeclareGroupKeys, ForgetDependencies, ForgetFalseConstants,
-    GroupForDistinct, GuardAgainstSimplifier, KeepRepeatedProjections, PlaceSortsAboveOffsets, PruneColumns,
-    PushDownSafeFilters, PushFiltersIntoScans, ShareEqualWindows, SortUnprovenInputs, UnlessWide, compute_keys_first,
-    put_limits_on_sorts,
+    GroupForDistinct, GuardAgainstSimplifier, KeepRepeatedProjections, NarrowOuterJoins, PlaceSortsAboveOffsets,
+    PruneColumns, PushDownSafeFilters, PushFiltersIntoScans, ShareEqualWindows, SortUnprovenInputs, UnlessWide,
+    compute_keys_first, put_limits_on_sorts,
 };
 
 type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
@@ -225,7 +225,8 @@ fn logical_rules(extensions: &Extensions) -> Vec<LogicalRule> {
         Arc::new(UnlessWide(eliminate_cross_join::EliminateCrossJoin::new())),
         Arc::new(eliminate_limit::EliminateLimit::new()),
         Arc::new(propagate_empty_relation::PropagateEmptyRelation::new()),
-        Arc::new(eliminate_outer_join::EliminateOuterJoin::new()),
+        // Ours, around DataFusion's `EliminateOuterJoin`.
+        Arc::new(NarrowOuterJoins::default()),
         Arc::new(push_down_limit::PushDownLimit::new()),
         // Ours, both: around DataFusion's `PushDownFilter` and `SingleDistinctToGroupBy`.
         Arc::new(PushDownSafeFilters::default()),

@@ -23,7 +23,8 @@ use swathe_core::batches::{bytes_of, compact_batch};
 use swathe_core::buffer::{BatchBuffer, Buffered};
 use swathe_core::{Plan, fail};
 
-/// A smaller batch stays in memory, and new rows are merged into it, so that single INSERTs make few batches.
+/// A statement's first batch stays in memory if it is smaller than this, and is merged into the table's last if that is too. So
+/// single INSERTs make few batches, and few spill files.
 const SMALL_BATCH_BYTES: usize = 32 << 10;
 
 /// Columns in which no two rows are equal. A row with a NULL in them equals no other.
@@ -90,9 +91,13 @@ impl MemoryTable {
     }
 
     /// Checks `batch` against the columns, and keeps it in `buffer` for [`Self::write`].
-    pub fn prepare(&self, batch: &RecordBatch, buffer: &mut BatchBuffer) -> Result<Buffered> {
+    pub fn prepare(&self, batch: &RecordBatch, is_first: bool, buffer: &mut BatchBuffer) -> Result<Buffered> {
         let batch = compact_batch(&self.checked(batch)?)?;
-        if bytes_of(&batch) < SMALL_BATCH_BYTES { Ok(buffer.keep_in_memory(batch)) } else { buffer.keep(&batch) }
+        if is_first && bytes_of(&batch) < SMALL_BATCH_BYTES {
+            Ok(buffer.keep_in_memory(batch))
+        } else {
+            buffer.keep(&batch)
+        }
     }
 
     /// Adds `batches` to the rows, or puts them in their place. If they break a constraint, nothing changes.
@@ -111,7 +116,7 @@ impl MemoryTable {
         if let (Some(last), [only]) = (contents.batches.last_mut(), &batches[..])
             && last.bytes().max(only.bytes()) < SMALL_BATCH_BYTES
         {
-            *last = self.prepare(&concat_batches(&self.schema, &[last.read()?, only.read()?])?, buffer)?;
+            *last = self.prepare(&concat_batches(&self.schema, &[last.read()?, only.read()?])?, true, buffer)?;
             batches.clear();
         }
         contents.batches.extend(batches);

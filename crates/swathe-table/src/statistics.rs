@@ -26,7 +26,10 @@ impl ColumnStats {
                 exact(column.null_count).filter(|_| !field.data_type().is_nested() && !field.data_type().is_null());
             let bytes = column.byte_size.get_value().map(|bytes| *bytes as u64);
             let bound = |value, is_known: bool| exact(value).filter(|_| is_known).and_then(store_bound).map(Into::into);
-            let [has_min, has_max] = has_bounds(footer, schema, field.name()).unwrap_or_default();
+            let [has_min, has_max] = match footer.num_row_groups() {
+                1 => [true; 2],
+                _ => has_bounds(footer, schema, field.name()).unwrap_or_default(),
+            };
             Self(
                 nulls.map(|nulls| nulls as u64),
                 bytes,

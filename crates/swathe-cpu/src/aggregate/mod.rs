@@ -11,8 +11,6 @@ mod table;
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, UInt32Array};
-use datafusion::arrow::compute::take_record_batch;
 use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -26,7 +24,7 @@ use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Expr;
-use crate::batches::{Coalescer, compact_batch};
+use crate::batches::Coalescer;
 use crate::buckets::{Buckets, SpilledBatch};
 use crate::expressions::faster;
 use crate::operator::{Operator, OperatorTask, Output, yield_if_due};
@@ -143,11 +141,11 @@ impl Aggregate {
             skips_grouping =
                 is_many && is_useless && self.functions.iter().all(|one| one.groups_accumulator_supported());
             if is_clustered || skips_grouping || !self.fits(&memory, &table) {
-                emit_in_batches(table.take(true)?, task, output).await?;
+                output.push_large(table.take(true)?).await?;
                 memory.free();
             }
         }
-        emit_in_batches(table.take(true)?, task, output).await
+        output.push_large(table.take(true)?).await
     }
 
     /// Groups that do not fit in memory are spilled as partial states. Each bucket is then aggregated like the input.
@@ -164,7 +162,7 @@ impl Aggregate {
                     if self.has_large_groups(&pieces, task) {
                         drop((input, table));
                         memory.free();
-                        emit_in_batches(self.of_large_groups(&pieces, task).await?, task, output).await?;
+                        output.push_large(self.of_large_groups(&pieces, task).await?).await?;
                         continue 'buckets;
                     } else if level == MAX_LEVELS {
                         memory.try_resize(table.bytes())?;
@@ -185,7 +183,7 @@ impl Aggregate {
                 let buckets = buckets.finish()?.into_iter().filter(|pieces| !pieces.is_empty());
                 waiting.extend(buckets.map(|pieces| (self.reread(&pieces, task), pieces, level + 1)));
             } else {
-                emit_in_batches(table.take(false)?, task, output).await?;
+                output.push_large(table.take(false)?).await?;
             }
             memory.free();
         }
@@ -204,19 +202,6 @@ impl Aggregate {
         let bytes = table.bytes();
         memory.try_resize(if self.is_holistic { 4 * bytes } else { bytes + bytes / 2 }).is_ok() || bytes < 1 << 18
     }
-}
-
-/// Emits `all` in batches. They are copies, because an operator that is given a slice counts the whole underlying
-/// buffer against the memory limit.
-async fn emit_in_batches(all: RecordBatch, task: &OperatorTask, output: &mut Output) -> Result<()> {
-    if all.num_rows() <= task.batch_size().rows_like(&all) {
-        return output.push(all).await;
-    }
-    for rows in task.batch_size().slices(all) {
-        let copy = take_record_batch(&rows, &UInt32Array::from_iter_values(0..rows.num_rows() as u32))?;
-        output.push(compact_batch(&copy)?).await?;
-    }
-    Ok(())
 }
 
 impl Operator for Aggregate {

@@ -1,5 +1,6 @@
 //! Opens a Parquet file, checks that this reader supports it, and prunes its row groups.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -121,7 +122,9 @@ impl OpenFile {
         let pruner = scan.config.file_source.filter().filter(|_| scan.prunes).and_then(|predicate| {
             let parts =
                 split_conjunction(&predicate).into_iter().filter(|part| collect_columns(part).iter().all(is_stored));
-            let planned = |field: &FieldRef| table.file_schema().field_with_name(field.name()).unwrap_or(field).clone();
+            let by_name: HashMap<_, _> =
+                table.file_schema().fields().iter().map(|field| (field.name(), field)).collect();
+            let planned = |field: &FieldRef| Arc::clone(by_name.get(field.name()).copied().unwrap_or(field));
             let schema = Schema::new(own.fields().iter().map(planned).collect::<Vec<_>>());
             let predicate = reassign_expr_columns(conjunction_opt(parts.cloned())?, &schema).ok()?;
             PruningPredicateBuilder::new().with_file_schema(Arc::new(schema)).build(predicate)

@@ -55,9 +55,7 @@ impl WholeWindow {
             drop(pieces);
             let results = self.windows.iter().map(|window| window.evaluate(&all));
             let columns = all.columns().iter().cloned().map(Ok).chain(results).collect::<Result<_>>()?;
-            for slice in task.batch_size().slices(batch_of(&output.schema, columns, rows)?) {
-                output.push(slice).await?;
-            }
+            output.push_large(batch_of(&output.schema, columns, rows)?).await?;
         } else if rows > 0 {
             let (partition, mut results) =
                 (LargePartition { pieces: &pieces, rows, task, memory: &memory }, Vec::new());

@@ -4,13 +4,9 @@
 //! step. It moves `random() < 0.5` to one side of a join, where it is drawn once for many rows. Its physical pushdown
 //! finds columns by name, and repeats the first fault. And it merges comparisons of one column rightly only if they are
 //! written alike: it takes `k = 3 AND 3 = k` for false.
-//!
-//! It also copies a projection's expression into a filter once for each use, so a filter can grow exponentially on its way
-//! down a chain of them.
 
 use std::sync::Arc;
 
-use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
@@ -22,10 +18,8 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use swathe_core::{OperatorKind, Plan};
 
+use super::inlining::grows_too_much;
 use crate::rules::is_comparison;
-
-/// A condition stays above a projection if it would otherwise grow by more than this many nodes.
-const MAX_GROWTH: usize = 200;
 
 /// DataFusion's logical pushdown, given only what it may move.
 #[derive(Debug, Default)]
@@ -58,7 +52,7 @@ impl OptimizerRule for PushDownSafeFilters {
         if is_barrier {
             return Ok(Transformed::no(plan));
         }
-        let is_held = |condition: &Expr| condition.is_volatile() || growth(condition, below) > MAX_GROWTH;
+        let is_held = |condition: &Expr| condition.is_volatile() || grows_too_much(condition, below, 1);
         if !conditions.iter().flat_map(|condition| split_conjunction(condition)).any(is_held) {
             return self.0.rewrite(plan, config);
         }
@@ -71,20 +65,6 @@ impl OptimizerRule for PushDownSafeFilters {
         // The optimiser goes on to the node below, and pushes that filter.
         filtered(filtered(below.clone(), movable)?, held).map(Transformed::yes)
     }
-}
-
-/// How many nodes `condition` would gain below `input`.
-fn growth(condition: &Expr, input: &LogicalPlan) -> usize {
-    let LogicalPlan::Projection(projection) = input else { return 0 };
-    let gain = |(column, uses): (&Column, usize)| {
-        let mut nodes = 0;
-        let _ = projection.expr[projection.schema.maybe_index_of_column(column)?].exists(|part| {
-            nodes += usize::from(!matches!(part, Expr::Alias(_)));
-            Ok(false)
-        });
-        Some(uses * (nodes - 1))
-    };
-    condition.column_refs_counts().into_iter().filter_map(gain).sum()
 }
 
 /// Rewrites each comparison of a literal with a column, in the filters at the top of `plan`, as one of the column with a

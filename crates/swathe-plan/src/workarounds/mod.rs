@@ -1,12 +1,14 @@
 //! Passes that correct a fault of DataFusion's. Each can be deleted when an upgrade mends that fault.
 
 mod computed_keys;
+mod deep_plans;
 mod dependencies;
 mod distinct_sums;
 mod equal_windows;
 mod false_constants;
 mod filter_pushdown;
 mod filtered_aggregates;
+mod inlining;
 mod limits_over_sorts;
 mod offsets;
 mod repeated_projections;
@@ -22,6 +24,7 @@ pub use false_constants::ForgetConstantsCodec;
 pub(crate) use false_constants::ForgetFalseConstants;
 pub(crate) use filter_pushdown::{PushDownSafeFilters, PushFiltersIntoScans};
 pub(crate) use filtered_aggregates::AnswerUnfilteredAggregates;
+pub(crate) use inlining::NarrowOuterJoins;
 pub(crate) use limits_over_sorts::put_limits_on_sorts;
 pub(crate) use offsets::PlaceSortsAboveOffsets;
 pub(crate) use repeated_projections::KeepRepeatedProjections;

@@ -29,7 +29,7 @@ impl PhysicalOptimizerRule for PlaceSortsAboveOffsets {
             Some(limit) if limit.fetch().is_none() => Ok(Transformed::yes(with_fetch(limit, Some(ALL_ROWS)))),
             _ => Ok(Transformed::no(plan)),
         })?;
-        let placed = self.0.optimize(limited.data, options)?;
+        let placed = super::deep_plans::with_kept_statistics(limited.data, |plan| self.0.optimize(plan, options))?;
         if !limited.transformed {
             return Ok(placed);
         }

@@ -85,7 +85,7 @@ impl Runner {
             if let Some(flags) = flags.filter(|_| change == RowChange::Delete) {
                 batch = filter_record_batch(&batch, &not(&flags)?)?;
             }
-            kept.push(table.prepare(&batch, &mut buffer)?);
+            kept.push(table.prepare(&batch, kept.is_empty(), &mut buffer)?);
         }
         tracker.add_spilled(kept.iter().map(Buffered::spilled_bytes).sum());
         table.write(kept, change != RowChange::Insert, &mut buffer).map(|()| count)
