@@ -1,7 +1,8 @@
 """Measures how Swathe holds its memory limit, how its time grows with a statement's size, and what a loss costs.
 
 `memory` runs work that is several times larger than the limit, checks each answer against DuckDB's, and gives the peak
-of resident memory in one process and in each of two workers. `growth` runs statements at two sizes, a factor of ten apart.
+of resident memory in one process and in each of two workers.
+`growth` runs statements at a size and at ten times that.
 `recovery` times a statement on four workers, and again with one of them killed at 70% of that time.
 """
 
@@ -31,7 +32,8 @@ RUNS = 5
 SEVERAL_STAGES = """
 SELECT count(*), sum(n), sum(parts) FROM (
   SELECT o_custkey, sum(n) AS n, count(DISTINCT l_partkey) AS parts FROM (
-    SELECT l_orderkey, l_partkey, count(*) AS n FROM (SELECT DISTINCT l_orderkey, l_partkey, l_comment FROM lineitem) d GROUP BY 1, 2
+    SELECT l_orderkey, l_partkey, count(*) AS n
+    FROM (SELECT DISTINCT l_orderkey, l_partkey, l_comment FROM lineitem) d GROUP BY 1, 2
   ) l JOIN orders ON o_orderkey = l_orderkey GROUP BY 1
 ) c"""
 
@@ -77,9 +79,14 @@ MEMORY = [
     windowed("A total of two window partitions, 40 million rows", "sum(x) OVER (PARTITION BY x % 2)"),
     windowed("`cume_dist` of those", "cume_dist() OVER (PARTITION BY x % 2 ORDER BY x % 1000)"),
     windowed("A running total with large ties", "sum(x) OVER (PARTITION BY x % 2 ORDER BY x % 3)"),
-    Work("Two distinct counts", "SELECT count(DISTINCT l_comment), count(DISTINCT l_orderkey * 8 + l_linenumber) FROM lineitem"),
+    Work(
+        "Two distinct counts",
+        "SELECT count(DISTINCT l_comment), count(DISTINCT l_orderkey * 8 + l_linenumber) FROM lineitem",
+    ),
     Work("`median` of 60 million rows", "SELECT median(CAST(range * 7919 % 60000011 AS DOUBLE)) FROM range(60000000)"),
-    Work("`NOT IN`", f"SELECT count(*) FROM lineitem WHERE l_orderkey * 7 NOT IN (SELECT nullif(x, -1) FROM {NUMBERS})"),
+    Work(
+        "`NOT IN`", f"SELECT count(*) FROM lineitem WHERE l_orderkey * 7 NOT IN (SELECT nullif(x, -1) FROM {NUMBERS})"
+    ),
     Work(
         "`CREATE TABLE` of `lineitem`",
         "CREATE TABLE m AS SELECT * FROM lineitem; SELECT count(*), sum(length(l_comment)), sum(l_partkey) FROM m",
@@ -102,7 +109,9 @@ def left_joins(count: int) -> str:
 def wide(query: str) -> Callable[[int], str]:
     def sql(columns: int) -> str:
         path = f"wide{columns}.parquet"
-        duckdb.execute(f"COPY (SELECT {', '.join(f'range + {n} AS c{n}' for n in range(columns))} FROM range(100)) TO '{path}'")
+        duckdb.execute(
+            f"COPY (SELECT {', '.join(f'range + {n} AS c{n}' for n in range(columns))} FROM range(100)) TO '{path}'"
+        )
         return query.format(t=f"'{path}'", sums=", ".join(f"sum(c{n})" for n in range(columns)))
 
     return sql
@@ -153,7 +162,9 @@ def run(command: list[str], sql: str) -> tuple[list[list[str]], float, float]:
     """The last result's rows, the seconds, and the highest peak among the process and its workers."""
     Path("statement.sql").write_text(sql)
     started, peak = time.perf_counter(), 0.0
-    with subprocess.Popen([*command, "--format", "csv", "-f", "statement.sql"], stdout=subprocess.PIPE, text=True) as swathe:
+    with subprocess.Popen(
+        [*command, "--format", "csv", "-f", "statement.sql"], stdout=subprocess.PIPE, text=True
+    ) as swathe:
 
         def watch() -> None:
             nonlocal peak
@@ -208,7 +219,10 @@ def measure_growth(swathe: str, only: str) -> None:
             check(growth.name, rows, database.sql(sql).fetchall())
             times.append(seconds)
         small, large = times
-        print(f"| {growth.name} | {growth.size} | {small:.2f} | {large:.2f} | {large / small:.1f} | {peak:.0f} |", flush=True)
+        print(
+            f"| {growth.name} | {growth.size} | {small:.2f} | {large:.2f} | {large / small:.1f} | {peak:.0f} |",
+            flush=True,
+        )
 
 
 def run_with_loss(command: list[str], kill_after: float | None) -> tuple[str, dict[str, float]]:

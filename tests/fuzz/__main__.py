@@ -34,6 +34,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--max-reports", type=int, default=10, help="findings to print of each outcome; default: 10")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the tables of printed findings here")
     parser.add_argument("--no-shrink", action="store_true", help="print findings as they were generated")
+    parser.add_argument("--large-copies", type=int, default=1, help="repeat the large table, and query only that")
+    parser.add_argument(
+        "--memory-limit", help="that of the mode `memory`, whose peak of resident memory is then printed"
+    )
     arguments = parser.parse_args()
     arguments.swathe, arguments.modes = arguments.swathe.resolve(), list(dict.fromkeys(arguments.modes.split(",")))
     if unknown := [mode for mode in arguments.modes if mode not in MODES]:
@@ -48,7 +52,7 @@ def fuzz_data_set(arguments: argparse.Namespace, name: str, count: int, report: 
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="swathe-fuzz-")))
         data, random, rule_random = scratch / "data", Random(name), Random(f"rules of {name}")
-        tables = create_tables(random, data, arguments.swathe)
+        tables = create_tables(random, data, arguments.swathe, arguments.large_copies)
         relations = {table: stored_table(table, tables[table].column_names) for table in tables}
         # Most queries over the empty table return nothing, so it is drawn less often.
         small = [relations[table] for table in SMALL_TABLES for _ in range(1 if table == "vacant" else 3)]
@@ -57,14 +61,18 @@ def fuzz_data_set(arguments: argparse.Namespace, name: str, count: int, report: 
         # Each server has a thread, so that DuckDB and the servers work at the same time.
         servers = []
         for mode in arguments.modes:
-            server, thread = Server(arguments.swathe, mode, data, scratch), ThreadPoolExecutor(1)
+            server, thread = (
+                Server(arguments.swathe, mode, data, scratch, arguments.memory_limit),
+                ThreadPoolExecutor(1),
+            )
             stack.callback(server.stop)
             stack.callback(thread.shutdown, cancel_futures=True)
             servers.append((server, thread))
 
         pending = []
         for number in range(count):
-            query = Queries(random, small).statement(relations[LARGE_TABLE])
+            queries = Queries(random, small)
+            query = (queries.summary if arguments.large_copies > 1 else queries.statement)(relations[LARGE_TABLE])
             chosen = servers if arguments.every_mode else [servers[number % len(servers)]]
             if (table := duckdb.run(query)) is None:
                 report.outcomes[Outcome.SKIPPED] += len(chosen)
@@ -76,6 +84,9 @@ def fuzz_data_set(arguments: argparse.Namespace, name: str, count: int, report: 
 
         # Shrinking uses the servers, so it waits until their threads are done.
         judged = [(trial, expected, future.result()) for trial, expected, future in pending]
+        for server in (server for server, _ in servers if server.mode == "memory" and arguments.memory_limit):
+            table_mb = tables[LARGE_TABLE].nbytes / 1e6
+            print(f"{table_mb:.0f} MB in the large table, and at most {server.peak_mb():.0f} MB resident")
         for trial, expected, verdict in judged:
             is_printed = report.add(trial, trial.confirm(verdict, expected, duckdb), duckdb, name)
             if is_printed and arguments.keep and not (arguments.keep / name).exists():

@@ -19,7 +19,7 @@ MODES = {
     "local": "--device cpu --partitions 3",
     "workers": "--device cpu --workers 2 --partitions 4",
     "cached": "--device cpu --partitions 2",
-    "memory": "--device cpu --partitions 2 --memory-limit 4MB",
+    "memory": "--device cpu --partitions 2",
     "rules": "--device cpu --partitions 3",
     "simulator": "--device gpu --partitions 2",
     "simulator-cached": "--device gpu --partitions 2",
@@ -65,14 +65,15 @@ class DuckDB:
 
 
 class Server:
-    def __init__(self, swathe: Path, mode: str, data: Path, scratch: Path) -> None:
+    def __init__(self, swathe: Path, mode: str, data: Path, scratch: Path, memory_limit: str | None) -> None:
+        self.flags = MODES[mode].split() + ["--memory-limit", memory_limit or "4MB"] * (mode == "memory")
         self.swathe, self.mode, self.data, self.scratch = swathe, mode, data, scratch
         self.rules: list[str] = []
         self.start()
 
     def start(self) -> None:
         command = [str(self.swathe), "serve", "--port", "0", "--data", str(self.data), "--threads", "2"]
-        command = [str(SIMULATOR)] * (self.mode in SIMULATED) + command + MODES[self.mode].split()
+        command = [str(SIMULATOR)] * (self.mode in SIMULATED) + command + self.flags
         log = self.scratch / f"{self.mode}.log"
         with log.open("w") as output:
             environment = os.environ | {"TMPDIR": str(self.scratch)}
@@ -105,6 +106,10 @@ class Server:
         if isinstance(answer, Failure) and (rules := re.search(r"the rules are: (.*)", answer.message)):
             return rules[1].split(", ")
         raise SystemExit(f"The server did not list its rules, so leave `rules` out of --modes: {answer}")
+
+    def peak_mb(self) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
     def stop(self) -> None:
         self.process.terminate()

@@ -6,6 +6,7 @@ from pathlib import Path
 from random import Random
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from values import TYPE_OF, VALUES, python_value
 
@@ -68,13 +69,21 @@ def copy_options(random: Random, name: str) -> str:
     return {"buckets1": buckets, "buckets2": f"{buckets}, {order}", "sorted": order}[name]
 
 
-def create_tables(random: Random, folder: Path, swathe: Path) -> dict[str, pa.Table]:
+def repeated(table: pa.Table, copies: int) -> pa.Table:
+    """Each copy has ids of its own."""
+    step = pa.scalar(len(table) + 2, table["id"].type)
+    ids = (pc.add(table["id"], pc.multiply(step, pa.scalar(copy, step.type))) for copy in range(copies))
+    return pa.concat_tables(table.set_column(0, table.field("id"), own) for own in ids)
+
+
+def create_tables(random: Random, folder: Path, swathe: Path, large_copies: int) -> dict[str, pa.Table]:
     """Writes a data set to `folder`. DuckDB is given the returned rows, so a fault in COPY shows too."""
     tables, copies = {}, []
     with tempfile.TemporaryDirectory() as staging:
         for name in [*SMALL_TABLES, LARGE_TABLE]:
             rows = {"vacant": 0, LARGE_TABLE: 5000}.get(name, random.randint(4, 12))
-            table = tables[name] = random_table(random, rows, is_partitioned=name == "hive")
+            table = random_table(random, rows, is_partitioned=name == "hive")
+            table = tables[name] = repeated(table, large_copies if name == LARGE_TABLE else 1)
             if name == "hive":
                 write_partitions(random, table, folder / name)
             elif name in ("buckets1", "buckets2", "sorted"):

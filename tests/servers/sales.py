@@ -13,7 +13,8 @@ def chain(steps):
     """Each step shuffles the sales by another key."""
     rows = "SELECT id AS k, id, amount FROM sales"
     for step in range(steps):
-        rows = f"SELECT (k * 7 + {step}) % 1000000007 AS k, min(id) AS id, sum(amount) AS amount FROM ({rows}) t GROUP BY 1"
+        key = f"(k * 7 + {step}) % 1000000007"
+        rows = f"SELECT {key} AS k, min(id) AS id, sum(amount) AS amount FROM ({rows}) t GROUP BY 1"
     return f"SELECT count(*) AS n, sum(id) AS ids, sum(amount) AS amount FROM ({rows}) t"
 
 

@@ -82,7 +82,9 @@ def test_a_task_that_lags_is_tried_on_another_worker(machine, right):
     slow, _ = machine.worker(), machine.worker()
     slow.send(signal.SIGSTOP)
     client = machine.client(sales.TOTALS, *sales.FLAGS)
-    eventually("a task is copied", lambda: any(s["tasks_redone"] for s in (machine.latest_job() or {}).get("stages", [])))
+    eventually(
+        "a task is copied", lambda: any(s["tasks_redone"] for s in (machine.latest_job() or {}).get("stages", []))
+    )
     slow.send(signal.SIGCONT)
     assert client.result() == right
 
@@ -92,7 +94,18 @@ def test_a_result_that_is_being_read_goes_on_where_it_stopped(machine, rows):
     sales.create(machine.folder, 300_000)
     machine.scheduler()
     workers = [machine.worker() for _ in range(3)]
-    command = [machine.swathe, "--cluster", machine.url, "--format", "csv", "-c", rows, *sales.FLAGS, "--metrics", "metrics"]
+    command = [
+        machine.swathe,
+        "--cluster",
+        machine.url,
+        "--format",
+        "csv",
+        "-c",
+        rows,
+        *sales.FLAGS,
+        "--metrics",
+        "metrics",
+    ]
     with subprocess.Popen(command, cwd=machine.folder, stdout=subprocess.PIPE, text=True) as client:
         # The pipe is full, so the client has fetched little more than this.
         lines = [client.stdout.readline() for _ in range(100)]

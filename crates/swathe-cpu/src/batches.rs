@@ -3,10 +3,13 @@
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::error::Result;
+use futures::stream::BoxStream;
 pub(crate) use swathe_core::batch_size::{BatchSize, Coalescer};
 pub(crate) use swathe_core::batches::{batch_of, bytes_of, compact, compact_batch};
 
 use crate::Expr;
+
+pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 pub(crate) fn evaluate(expressions: &[Expr], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
     expressions.iter().map(|expr| expr.evaluate(batch)?.into_array(batch.num_rows())).collect()

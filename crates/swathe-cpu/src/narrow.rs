@@ -26,8 +26,7 @@ use swathe_core::{OperatorKind, Plan, partitions};
 use tokio::sync::mpsc;
 
 use crate::Expr;
-use crate::batches::{BatchSize, compact_batch};
-use crate::subplan::Batches;
+use crate::batches::{BatchSize, Batches, compact_batch};
 
 /// `plan`, which can then be run only once.
 pub(crate) fn with_batches_in_bytes(plan: Plan) -> Result<Plan> {

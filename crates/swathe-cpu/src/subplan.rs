@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::internal_err;
 use datafusion::error::Result;
@@ -11,15 +10,13 @@ use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use swathe_core::Plan;
 
+use crate::batches::Batches;
 use crate::narrow::with_batches_in_bytes;
 use crate::operator::OperatorTask;
-
-pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 struct ReadOnce {
     schema: SchemaRef,

@@ -9,7 +9,8 @@
 //! | `outputs` | Which workers hold each task's shuffle files |
 //! | `recovery` | Tells Ballista's graph of finished tasks and lost files, and corrects what it makes of a loss |
 //! | `dispatch` | The loop that turns ready partitions into tasks |
-//! | `stage`, `skew`, `merging` | A ready stage's size and locality. The splitting of its large partitions, and the merging of small ones |
+//! | `opening`, `skew`, `merging` | A ready stage's plan, with its large partitions split or its small ones merged |
+//! | `stage` | Its size and locality |
 //! | `speculation` | Tries a task that lags on another worker |
 
 mod dispatch;
@@ -17,6 +18,7 @@ mod job;
 mod ledger;
 mod members;
 mod merging;
+mod opening;
 mod outputs;
 mod recovery;
 mod running;

@@ -24,12 +24,11 @@ use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Expr;
-use crate::batches::Coalescer;
+use crate::batches::{Batches, Coalescer};
 use crate::buckets::{Buckets, SpilledBatch};
 use crate::expressions::faster;
 use crate::operator::{Operator, OperatorTask, Output, yield_if_due};
 use crate::sorted_values::{SortedValues, is_holistic};
-use crate::subplan::Batches;
 use table::GroupTable;
 
 /// Once a partial aggregation has this many groups, it checks whether keeping them is worthwhile.

@@ -34,10 +34,10 @@ use swathe_core::windows::{Function, WindowCall, aggregate_of};
 
 use super::keys::{Starts, WindowKeys};
 use crate::Expr;
-use crate::batches::evaluate;
+use crate::batches::{Batches, evaluate};
 use crate::operator::{OperatorTask, yield_if_due};
 use crate::sorted_values::SortedValues;
-use crate::subplan::{Batches, plan_of};
+use crate::subplan::plan_of;
 
 /// The memory for a copy of `pieces`, and for the results of `windows` as DataFusion computes them.
 pub(super) fn evaluate_in_memory(pieces: &[Buffered], windows: usize) -> usize {
