@@ -69,6 +69,12 @@ async fn windows_over_a_large_partition() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_top_k_that_does_not_fit_spills() {
+    let top = "SELECT count(text), sum(id), max(x) FROM (SELECT * FROM t ORDER BY x, id LIMIT 35000)";
+    spill_and_agree(LOCAL, [top.to_string()]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_table_in_memory_spills_and_can_still_be_changed() {
     for mode in [LOCAL, CLUSTER] {
         let folder = small_memory(mode).await;

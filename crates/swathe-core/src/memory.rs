@@ -12,6 +12,9 @@ use crate::allocator::allocated;
 
 /// While less than this share of the limit is taken, an operator gets what it asks for.
 const FREE_FOR_ALL: f64 = 0.6;
+/// A sort's merge takes all that it is given. So an operator that holds more than a fifth of the limit leaves as much free for
+/// the small ones above it.
+const HEADROOM: f64 = 0.2;
 /// The heap may outgrow the limit by this much, for plans, functions and batches on their way between operators.
 const HEAP_ALLOWANCE: usize = 48 << 20;
 
@@ -71,7 +74,9 @@ impl MemoryPool for SharedPool {
         // Spilling a small reservation would free little.
         let must_spill = reservation.size() > share / 3 && allocated().saturating_sub(HEAP_ALLOWANCE) > self.limit;
         let is_free = total as f64 <= FREE_FOR_ALL * self.limit as f64;
-        if total <= self.limit && ((is_free || is_modest) && !must_spill || !reservation.consumer().can_spill()) {
+        let headroom = (HEADROOM * self.limit as f64) as usize;
+        let most = if wanted > headroom { self.limit - headroom } else { self.limit };
+        if total <= most && ((is_free || is_modest) && !must_spill || !reservation.consumer().can_spill()) {
             usage.bytes = total;
             return Ok(());
         }

@@ -23,6 +23,8 @@ use crate::wire::IpcBatch;
 /// How many keys are sampled for each partition, and at most in all. Partition lengths then vary by a few percent.
 const SAMPLED_EACH: u64 = 2000;
 const MAX_SAMPLED: u64 = 2_000_000;
+/// Of wide rows fewer are sampled, so that they take at most this much for each partition.
+const SAMPLED_BYTES_EACH: u64 = 4 << 20;
 /// The target size of a sort's partitions, and their greatest number, when the user gives no count.
 const SORTED_BYTES: usize = 8 << 20;
 const MAX_SORTED: usize = 256;
@@ -181,7 +183,9 @@ impl Lowering<'_> {
         let materialised = self.materialised_in_order(parts).await?;
         let suited = materialised.bytes().div_ceil(SORTED_BYTES.min(self.store.buffer_bytes).max(1)).min(MAX_SORTED);
         let count = count.unwrap_or(suited.max(1).next_multiple_of(self.lanes()));
-        let step = materialised.rows().div_ceil((SAMPLED_EACH * count as u64).min(MAX_SAMPLED)).max(1);
+        let row_bytes = materialised.bytes() as u64 / materialised.rows().max(1);
+        let each = (SAMPLED_BYTES_EACH / row_bytes.max(1)).clamp(1, SAMPLED_EACH);
+        let step = materialised.rows().div_ceil((each * count as u64).min(MAX_SAMPLED)).max(1);
         let (parts, starts) = self.for_all_lanes(materialised);
 
         let types = keys.iter().map(|key| parts.schema().field(key.column).data_type()).chain([&DataType::UInt64]);
