@@ -91,7 +91,7 @@ fn a_lost_private_worker_is_replaced_and_leaves_nothing() {
     let scratch = tempfile::tempdir().unwrap();
     let (mut parent, workers) = busy(scratch.path(), ENDLESS);
     workers.iter().for_each(|&worker| signal(worker, "KILL"));
-    assert!(parent.says().contains("the statement starts again"));
+    assert!(parent.says().contains("its work is redone"));
     eventually("there are new workers", || parent.children().iter().filter(|new| !workers.contains(new)).count() == 2);
     let workers = parent.children();
     signal(parent.0.id(), "INT");

@@ -72,7 +72,7 @@ async fn common_failures_have_their_kinds() {
 async fn running_out_of_memory_names_the_worker() {
     for mode in [LOCAL, CLUSTER] {
         let folder = Folder::with(mode.builder().memory_limit(ByteSize::mb(16))).await;
-        let sql = "SELECT median(value) FROM range(6000000)";
+        let sql = "SELECT array_length(array_agg(value)) FROM range(6000000)";
         let message = fails_as(&folder, sql, ErrorKind::OutOfMemory).await;
         assert_eq!(message.starts_with("on the worker at"), mode.cluster, "{message}");
     }

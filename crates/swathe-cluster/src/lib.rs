@@ -1,7 +1,8 @@
 //! Runs a physical plan on a cluster: the client, the scheduler, the workers and their dashboard.
 //!
 //! This is the only crate that names Ballista, which keeps each job's graph of stages and defines the layout of shuffle
-//! files, and reruns the tasks whose files are lost. Connections and task placement are Swathe's own. A query goes this way:
+//! files, and reruns the tasks whose files are lost. Connections and task placement are Swathe's own. A query goes this
+//! way:
 //!
 //! 1. `job` cuts the plan into fragments at its exchanges, and encodes them.
 //! 2. `client` submits the job, and submits it again if the scheduler is lost.

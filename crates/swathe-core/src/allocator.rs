@@ -33,8 +33,8 @@ pub(crate) fn allocated() -> usize {
     ALLOCATED.load(Ordering::Relaxed).max(0) as usize
 }
 
-/// Wraps a global allocator. Operators then spill when the whole heap outgrows the memory limit, and not only when their
-/// own estimates do.
+/// Wraps a global allocator. Operators then spill when the whole heap outgrows the memory limit, and not only when
+/// their own estimates do.
 #[derive(Debug)]
 pub struct CountingAllocator<A>(pub A);
 

@@ -99,8 +99,8 @@ pub fn without_last_column(schema: &Schema) -> SchemaRef {
     Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()))
 }
 
-/// Divides `batch` by its last column, which has each row's partition and is left out. If the rows of each partition are
-/// side by side already, nothing is copied.
+/// Divides `batch` by its last column, which has each row's partition and is left out. If the rows of each partition
+/// are side by side already, nothing is copied.
 pub fn divide(batch: &RecordBatch) -> Result<Vec<(usize, RecordBatch)>> {
     let Some((numbers, columns)) = batch.columns().split_last() else { return Ok(Vec::new()) };
     let (schema, numbers) = (without_last_column(batch.schema_ref()), numbers.as_primitive::<UInt32Type>().values());

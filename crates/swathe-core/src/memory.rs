@@ -12,8 +12,8 @@ use crate::allocator::allocated;
 
 /// While less than this share of the limit is taken, an operator gets what it asks for.
 const FREE_FOR_ALL: f64 = 0.6;
-/// A sort's merge takes all that it is given. So an operator that holds more than a fifth of the limit leaves as much free for
-/// the small ones above it.
+/// A sort's merge takes all that it is given. So an operator that holds more than a fifth of the limit leaves as much
+/// free for the small ones above it.
 const HEADROOM: f64 = 0.2;
 /// The heap may outgrow the limit by this much, for plans, functions and batches on their way between operators.
 const HEAP_ALLOWANCE: usize = 48 << 20;

@@ -1,5 +1,5 @@
-//! Makes logical nodes in time that is proportional to their columns. DataFusion finds each column by a search of the whole
-//! schema, so its own constructors take quadratic time.
+//! Makes logical nodes in time that is proportional to their columns. DataFusion finds each column by a search of the
+//! whole schema, so its own constructors take quadratic time.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -1,7 +1,8 @@
 //! Evaluates expressions over batches.
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
 use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::take_arrays;
 use datafusion::error::Result;
 use futures::stream::BoxStream;
 pub(crate) use swathe_core::batch_size::{BatchSize, Coalescer};
@@ -22,4 +23,11 @@ pub(crate) fn passing(predicate: &Expr, batch: &RecordBatch) -> Result<BooleanBu
         Some(passes) => passes.nulls().map_or(passes.values().clone(), |known| passes.values() & known.inner()),
         None => BooleanBuffer::new_unset(passes.len()),
     })
+}
+
+/// `rows`, in buffers of their own.
+pub(crate) fn copied(rows: &RecordBatch) -> Result<RecordBatch> {
+    let all = UInt32Array::from_iter_values(0..rows.num_rows() as u32);
+    let columns = take_arrays(rows.columns(), &all, None)?.into_iter().map(compact).collect();
+    batch_of(rows.schema_ref(), columns, rows.num_rows())
 }

@@ -1,8 +1,8 @@
 //! Bounds in bytes the batches of DataFusion's sorts, merges and repartitions.
 //!
-//! Those fill each batch with a fixed number of rows, which they read from the settings when they start. So their input is
-//! started first, and its first batch shows how many rows fit. It also shows whether a top-k's rows fit in memory. If they do
-//! not, a sort that can spill takes its place.
+//! Those fill each batch with a fixed number of rows, which they read from the settings when they start. So their input
+//! is started first, and its first batch shows how many rows fit. It also shows whether a top-k's rows fit in memory.
+//! If they do not, a sort that can spill takes its place.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -30,7 +30,7 @@ use swathe_core::{OperatorKind, Plan, partitions};
 use tokio::sync::mpsc;
 
 use crate::Expr;
-use crate::batches::{BatchSize, Batches, compact_batch};
+use crate::batches::{BatchSize, Batches, compact_batch, copied};
 
 /// A top-k of at most this many rows is taken to fit in memory.
 const SMALL_TOP_ROWS: usize = 500;
@@ -212,13 +212,20 @@ impl ExecutionPlan for StartedExec {
         Ok(self)
     }
 
-    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let Some(started) = self.started.lock().remove(&partition) else {
             return internal_err!("partition {partition} was read twice");
         };
         let batches = async move { started.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))? };
-        // The operators count all of a buffer that a batch shares with others.
-        let batches = stream::once(batches).try_flatten().map(|batch: Result<RecordBatch>| compact_batch(&batch?));
+        // A sort counts all of a batch's buffers against each batch that it cuts from it.
+        let size = BatchSize::of(context.session_config());
+        let divide = move |batch: RecordBatch| match batch.num_rows() > 2 * size.rows {
+            true => {
+                stream::iter(BatchSize { bytes: usize::MAX, ..size }.slices(batch)).map(|rows| copied(&rows)).boxed()
+            }
+            false => stream::iter([compact_batch(&batch)]).boxed(),
+        };
+        let batches = stream::once(batches).try_flatten().map_ok(divide).try_flatten();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }

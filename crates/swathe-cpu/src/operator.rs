@@ -8,8 +8,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use datafusion::arrow::array::{RecordBatch, UInt32Array};
-use datafusion::arrow::compute::take_record_batch;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Statistics;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -26,7 +25,7 @@ use swathe_core::Plan;
 use swathe_core::buffer::{BatchBuffer, Buffered, share_of_memory};
 
 use crate::Expr;
-use crate::batches::{BatchSize, Coalescer, compact_batch};
+use crate::batches::{BatchSize, Coalescer, copied};
 
 const TIME_SLICE: Duration = Duration::from_millis(2);
 
@@ -149,8 +148,7 @@ impl Output {
             return self.push(all).await;
         }
         for rows in self.size.slices(all) {
-            let copy = take_record_batch(&rows, &UInt32Array::from_iter_values(0..rows.num_rows() as u32))?;
-            self.push(compact_batch(&copy)?).await?;
+            self.push(copied(&rows)?).await?;
         }
         Ok(())
     }
@@ -257,7 +255,8 @@ impl ExecutionPlan for CpuExec {
             let unrecorded = so_far.value().saturating_sub(waited.value() + computed.value());
             computed.add_duration(Duration::from_nanos(unrecorded as u64));
         });
-        // DataFusion's `make_cooperative` takes from Tokio's budget before it polls, so 128 of them in a chain never run.
+        // DataFusion's `make_cooperative` takes from Tokio's budget before it polls, so 128 of them in a chain never
+        // run.
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }

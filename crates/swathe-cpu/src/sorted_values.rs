@@ -1,5 +1,5 @@
-//! Distinct aggregates and percentiles of groups whose values do not fit in memory. The values are sorted on disk. Repeats
-//! are then neighbours, and a percentile is at a known position.
+//! Distinct aggregates and percentiles of groups whose values do not fit in memory. The values are sorted on disk.
+//! Repeats are then neighbours, and a percentile is at a known position.
 
 use std::sync::Arc;
 

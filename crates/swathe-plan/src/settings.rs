@@ -28,7 +28,8 @@ pub fn for_process(resources: &Resources) -> Result<SessionConfig> {
     let execution = &mut config.options_mut().execution;
     execution.sort_spill_reservation_bytes =
         execution.sort_spill_reservation_bytes.min(thread_memory / MERGES_IN_MEMORY);
-    // A sort joins less than this into one batch, and then counts all of its text against each batch that it cuts from that.
+    // A sort joins less than this into one batch, and then counts all of its text against each batch that it cuts from
+    // that.
     execution.sort_in_place_threshold_bytes = execution.sort_in_place_threshold_bytes.min(thread_memory / 400);
     // A repartition can wait for ever on one open spill file while its next batch is in another. This ends each file
     // with its first batch.

@@ -86,8 +86,8 @@ pub(crate) fn outer_columns(plan: &LogicalPlan) -> Vec<Column> {
     found
 }
 
-/// Whether `plan` can be run before the rest of its statement: it reads no enclosing query, nor the rows that a recursive
-/// query around it has so far.
+/// Whether `plan` can be run before the rest of its statement: it reads no enclosing query, nor the rows that a
+/// recursive query around it has so far.
 pub(crate) fn stands_alone(plan: &LogicalPlan) -> bool {
     let walk = plan.apply(|node| {
         Ok(match node {

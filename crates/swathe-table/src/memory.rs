@@ -23,8 +23,8 @@ use swathe_core::batches::{bytes_of, compact_batch};
 use swathe_core::buffer::{BatchBuffer, Buffered};
 use swathe_core::{Plan, fail};
 
-/// A statement's first batch stays in memory if it is smaller than this, and is merged into the table's last if that is too. So
-/// single INSERTs make few batches, and few spill files.
+/// A statement's first batch stays in memory if it is smaller than this, and is merged into the table's last if that is
+/// too. So single INSERTs make few batches, and few spill files.
 const SMALL_BATCH_BYTES: usize = 32 << 10;
 
 /// Columns in which no two rows are equal. A row with a NULL in them equals no other.

@@ -81,7 +81,8 @@ impl Client {
         let threads = ThreadPool::new("swathe-client", 1)?;
         let mut dialer = Dialer { tls, checks_owner: false, threads: threads.handle().clone() };
         let found = workers_of(&Link::new(url, &dialer)?).await?;
-        // A cluster that is not shared is this user's, so another who takes the port of a lost process is no part of it.
+        // A cluster that is not shared is this user's, so another who takes the port of a lost process is no part of
+        // it.
         dialer.checks_owner = !found.iter().any(|worker| worker.is_insecure);
         let (link, (known, workers)) = (Link::new(url, &dialer)?, watch::channel(found));
         threads.handle().spawn(follow_workers(link.clone(), known));

@@ -1,7 +1,8 @@
 //! Reads a job's result from the workers, and goes on where it stopped if one of them is lost.
 //!
-//! A task that is redone may give its rows in another order. So all of a task's rows are fetched before any is returned, and
-//! wait on this machine's disk if they are many. If redoing some tasks could change the rows of others, all are fetched.
+//! A task that is redone may give its rows in another order. So all of a task's rows are fetched before any is
+//! returned, and wait on this machine's disk if they are many. If redoing some tasks could change the rows of others,
+//! all are fetched.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -21,8 +22,8 @@ use crate::net::Dialer;
 use crate::net::protocol::{JobResult, Link, Replies, Reply, Request, ResultPart};
 use crate::shuffle::{Fetcher, decode_locations};
 
-/// This much of a result may wait in memory. As much is fetched before the first row is returned, since until then the job
-/// can survive the loss of the scheduler too.
+/// This much of a result may wait in memory. As much is fetched before the first row is returned, since until then the
+/// job can survive the loss of the scheduler too.
 const READ_AHEAD_BYTES: usize = 256 << 20;
 
 pub(super) enum JobError {
@@ -41,6 +42,8 @@ pub(super) struct ResultReader {
     pub stages: Vec<StageMetrics>,
     link: Link,
     dialer: Dialer,
+    /// It is replaced after each failure.
+    fetcher: Fetcher,
     /// The job's files are kept while this is open.
     replies: Option<Replies>,
     job: String,
@@ -70,6 +73,7 @@ impl ResultReader {
             stages,
             link: client.link.clone(),
             dialer: client.dialer.clone(),
+            fetcher: Fetcher::new(client.dialer.clone(), None),
             replies: Some(replies),
             job,
             is_repeatable: true,
@@ -91,6 +95,7 @@ impl ResultReader {
             let Some(replies) = &mut self.replies else { return Ok(()) };
             match replies.next().await.unwrap_or_else(|| Err(self.link.lost())).map_err(JobError::Scheduler)? {
                 (Reply::Progress(done), _) => progress(done),
+                (Reply::Warning(warning), _) => tracing::warn!("{warning}"),
                 (Reply::Failed(error), _) => return Err(JobError::Failed(error.seen_from_client().into())),
                 (Reply::Finished(stages), result) => {
                     let result =
@@ -111,8 +116,7 @@ impl ResultReader {
     /// Fetches the first part that is left. If it is lost, waits instead until it has been made again.
     async fn fetch_next(&mut self) -> Result<(), JobError> {
         let Some(part) = self.parts.pop_front() else { return Ok(()) };
-        let fetcher = Fetcher::new(self.dialer.clone(), None);
-        match (self.fetch(&part, &fetcher).await, fetcher.lost()) {
+        match (self.fetch(&part).await, self.fetcher.lost()) {
             (Ok(partitions), _) => {
                 self.fetched.extend(part.partitions);
                 self.fetched_bytes += partitions.values().flatten().map(Buffered::bytes).sum::<usize>();
@@ -121,6 +125,7 @@ impl ResultReader {
                 Ok(())
             }
             (Err(_), Some(lost)) => {
+                self.fetcher = Fetcher::new(self.dialer.clone(), None);
                 self.link
                     .tell(&Request::Unreadable(self.job.clone(), lost), Vec::new())
                     .await
@@ -131,7 +136,7 @@ impl ResultReader {
         }
     }
 
-    async fn fetch(&mut self, part: &ResultPart, fetcher: &Fetcher) -> Result<BTreeMap<u64, VecDeque<Buffered>>> {
+    async fn fetch(&mut self, part: &ResultPart) -> Result<BTreeMap<u64, VecDeque<Buffered>>> {
         // A spill file goes with its last batch, so parts that are read in turn do not share one.
         if self.is_repeatable {
             self.buffer = self.buffer.clone();
@@ -139,7 +144,7 @@ impl ResultReader {
         let mut partitions = BTreeMap::<_, VecDeque<_>>::new();
         for location in decode_locations(part.locations.clone())? {
             let kept = partitions.entry(location.partition_id.partition_id as u64).or_default();
-            let mut batches = fetcher.read(vec![location]);
+            let mut batches = self.fetcher.read(vec![location]);
             while let Some(batch) = batches.try_next().await? {
                 kept.push_back(self.buffer.keep(&batch)?);
             }

@@ -56,6 +56,9 @@ pub(crate) struct SealedFragment {
     /// Whether a task that runs again may give other rows.
     #[prost(bool, tag = "10")]
     pub varies: bool,
+    /// Whether the partitions of its shuffles may be merged.
+    #[prost(bool, tag = "11")]
+    pub mergeable: bool,
 }
 
 impl SealedFragment {
@@ -82,7 +85,7 @@ impl FragmentExec {
         let (device, strict) = (demand.device.to_string(), demand.strict);
         let (held, divisible, title) = (fragment.held_inputs(), fragment.divisible_inputs(), fragment.title());
         let written = schema.as_ref().try_into()?;
-        let varies = fragment.may_vary();
+        let (varies, mergeable) = (fragment.may_vary(), fragment.can_merge_partitions());
         let sealed = SealedFragment {
             operators,
             schema: written,
@@ -94,6 +97,7 @@ impl FragmentExec {
             divisible,
             title,
             varies,
+            mergeable,
         };
         Ok(Self::new(Arc::new(sealed), schema, inputs))
     }

@@ -104,7 +104,8 @@ pub(crate) struct JobResult {
     pub is_repeatable: bool,
 }
 
-/// The output of one task. Its partitions may have shared their work, so only all of them together are the same each time.
+/// The output of one task. Its partitions may have shared their work, so only all of them together are the same each
+/// time.
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct ResultPart {
     #[prost(uint64, repeated, tag = "1")]
@@ -138,8 +139,8 @@ pub(crate) enum Request {
     Memory { worker: String, used: u64 },
     /// The worker with this id is shutting down, and is to get no new jobs.
     Drain(String),
-    /// With the plan as payload. Answered by `Progress`, then `Finished` or `Failed`. Those may follow again if a part of
-    /// the result is lost.
+    /// With the plan as payload. Answered by `Progress`, then `Finished` or `Failed`. Those may follow again if a part
+    /// of the result is lost.
     Run(Submission),
     /// Answered by `Welcome`. Workers may keep the cached table of this id for as long as the call lasts.
     Cache(String),
@@ -169,6 +170,8 @@ pub(crate) enum Reply {
     /// No job needs this draining worker any more.
     Released,
     Progress(f64),
+    /// Something has gone wrong that the job can make up for.
+    Warning(String),
     /// With a [`JobResult`] as payload.
     Finished(Vec<StageMetrics>),
     Failed(Error),

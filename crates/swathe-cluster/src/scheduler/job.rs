@@ -1,5 +1,5 @@
-//! One job's tasks: which have been started, where they run, and how they ended. Reports and losses are only recorded here.
-//! `recovery` passes them on to Ballista.
+//! One job's tasks: which have been started, where they run, and how they ended. Reports and losses are only recorded
+//! here. `recovery` passes them on to Ballista.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Instant;
@@ -98,6 +98,8 @@ pub(super) struct LiveJob {
     pub published: Option<usize>,
     /// Messages to send, each with its worker's id.
     pub outbox: Vec<(String, Envelope)>,
+    /// Those that the client has not been sent.
+    pub warnings: Vec<String>,
     pub seconds_used: f64,
     /// When it last had a slot of its own.
     pub waits_since: Instant,
@@ -121,6 +123,7 @@ impl LiveJob {
             recovered: 0,
             published: None,
             outbox,
+            warnings: Vec::new(),
             seconds_used: 0.0,
             waits_since: Instant::now(),
             transient: None,
@@ -206,7 +209,9 @@ impl LiveJob {
     }
 
     pub fn lose_worker(&mut self, worker: &WorkerInfo) {
-        self.workers.remove(&worker.id);
+        if self.workers.remove(&worker.id) {
+            self.warnings.push(format!("the worker at {} was lost; its work is redone", worker.address()));
+        }
         self.outputs.lose_worker(&worker.id);
         let mut struck = HashSet::new();
         for attempt in self.running.extract_if(.., |attempt| attempt.worker == worker.id).collect::<Vec<_>>() {
@@ -233,6 +238,7 @@ impl LiveJob {
     /// Gives up the files of a worker that may still be running, and avoids it from now on.
     pub fn suspect(&mut self, Unreadable { worker, cause }: Unreadable) {
         if self.outputs.lose_worker(&worker) {
+            self.warnings.push(format!("{cause}; its work is redone"));
             let times = self.suspects.entry(worker).or_default();
             *times += 1;
             if *times == MAX_UNREADABLE {

@@ -21,7 +21,11 @@ impl Merged {
     /// Nothing is merged unless all that the stage divides among its tasks is shuffles.
     pub fn of(writer: &Plan, slots: usize) -> Self {
         let mut bytes = Vec::new();
-        for (_, reader) in divided_readers(writer).map(|(_, readers)| readers).unwrap_or_default() {
+        for (_, reader) in divided_readers(writer)
+            .filter(|(fragment, _)| fragment.sealed.mergeable)
+            .map(|(_, readers)| readers)
+            .unwrap_or_default()
+        {
             bytes.resize(reader.partition.len(), 0);
             let own =
                 reader.partition.iter().map(|locations| locations.iter().map(|location| size(location).1).sum::<u64>());

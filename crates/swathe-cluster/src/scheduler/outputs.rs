@@ -1,8 +1,8 @@
 //! Which workers hold a job's shuffle files.
 //!
-//! Ballista can forget only all the files of one executor. So it is not told of workers: each *output*, which is what one
-//! worker has written for one stage between two losses, is an executor of its own. Any of them can then be declared lost, and
-//! one that has a replica need not be.
+//! Ballista can forget only all the files of one executor. So it is not told of workers: each *output*, which is what
+//! one worker has written for one stage between two losses, is an executor of its own. Any of them can then be declared
+//! lost, and one that has a replica need not be.
 
 use std::collections::BTreeMap;
 
@@ -11,8 +11,8 @@ use ballista_core::serde::scheduler::PartitionLocation;
 use crate::net::protocol::WorkerInfo;
 use crate::shuffle::replica;
 
-/// A job that has lost files this often keeps a replica of each finished stage's. A loss then costs only the work on the
-/// stages that are running. Otherwise it reaches back to the first, and frequent losses could undo all progress.
+/// A job that has lost files this often keeps a replica of each finished stage's. A loss then costs only the work on
+/// the stages that are running. Otherwise it reaches back to the first, and frequent losses could undo all progress.
 const LOSSES_BEFORE_REPLICAS: usize = 2;
 /// No replica is made of an output after so many attempts have failed.
 const MAX_FAILED_REPLICAS: usize = 3;

@@ -1,11 +1,11 @@
 //! Keeps Ballista's graph of a job in step with its tasks.
 //!
-//! When files are lost, Ballista reruns the tasks that wrote them, and rolls back the stages that were reading them. Two
-//! things are corrected from here:
+//! When files are lost, Ballista reruns the tasks that wrote them, and rolls back the stages that were reading them.
+//! Two things are corrected from here:
 //!
-//! 1. A stage that is rolled back forgets its tasks, but its consumer keeps their files, and would read the rerun's as well
-//!    (#2677). So those files are dropped from the consumer. When the stage is ready again, its tasks that are still running
-//!    or whose files are still there are given back to it, and only the others are rerun.
+//! 1. A stage that is rolled back forgets its tasks, but its consumer keeps their files, and would read the rerun's as
+//!    well (#2677). So those files are dropped from the consumer. When the stage is ready again, its tasks that are
+//!    still running or whose files are still there are given back to it, and only the others are rerun.
 //! 2. If a stage that may vary is rerun, the work of the stages above it no longer fits, and is discarded.
 //!
 //! The job's last stage never runs. It stands for the client, so that a result is recovered like any other shuffle.

@@ -1,5 +1,6 @@
 //! One job, from its submission until its client has read the result or disconnected.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -71,6 +72,11 @@ impl SchedulerState {
             let status = self.status(job).await;
             let is_new = tokio::time::timeout(PROGRESS_INTERVAL, outcome.changed()).await.is_ok();
             let known = is_new.then(|| outcome.borrow_and_update().clone()).flatten();
+            let warnings =
+                self.ledger.lock().jobs.iter_mut().find(|own| own.id == *job).map(|own| take(&mut own.warnings));
+            for warning in warnings.into_iter().flatten() {
+                let _ = replies.send(Reply::Warning(warning).into()).await;
+            }
             match (known, status) {
                 (Some(Ok(result)), _) => {
                     has_finished = true;

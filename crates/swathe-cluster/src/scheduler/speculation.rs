@@ -1,4 +1,5 @@
-//! Starts a second attempt at a task that lags far behind its peers. Whichever ends first counts, and the other is stopped.
+//! Starts a second attempt at a task that lags far behind its peers. Whichever ends first counts, and the other is
+//! stopped.
 
 use std::time::Instant;
 

@@ -1,5 +1,7 @@
 //! Reads shuffle files as a stream. Ballista's own reader holds each remote one whole, outside the memory limit.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::error::Error as StdError;
 use std::fs::File;
 use std::io::BufReader;
@@ -16,6 +18,7 @@ use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::error::{DataFusionError, Result};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use prost::Message;
 use swathe_core::{Error, ErrorKind};
 use tonic::transport::Channel;
@@ -38,11 +41,25 @@ pub(crate) struct Fetcher {
     /// The parent of this machine's scratch folders. Files of the workers there are read from the disk.
     scratch_parent: Option<PathBuf>,
     lost: Arc<OnceLock<Unreadable>>,
+    /// By address.
+    connections: Arc<Mutex<HashMap<String, Channel>>>,
 }
 
 impl Fetcher {
     pub fn new(dialer: Dialer, scratch_parent: Option<PathBuf>) -> Self {
-        Self { dialer, scratch_parent, lost: Arc::default() }
+        Self { dialer, scratch_parent, lost: Arc::default(), connections: Arc::default() }
+    }
+
+    /// The same with connections of its own, so that its reads do not wait for another's.
+    pub fn apart(&self) -> Self {
+        Self { connections: Arc::default(), ..self.clone() }
+    }
+
+    fn connection(&self, address: &str) -> Result<Channel, Cause> {
+        Ok(match self.connections.lock().entry(address.to_string()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(self.dialer.channel(address)?).clone(),
+        })
     }
 
     /// The first fetch failure. It is kept here, since the operators above may replace its error with their own.
@@ -50,20 +67,15 @@ impl Fetcher {
         self.lost.get().cloned()
     }
 
-    /// The batches at each location in turn. Consecutive locations on one worker share a connection.
+    /// The batches at each location in turn.
     pub fn read(&self, locations: Vec<PartitionLocation>) -> Batches {
-        let (fetcher, mut last) = (self.clone(), None::<(String, Channel)>);
+        let fetcher = self.clone();
         let open = move |location: PartitionLocation| {
             let worker = &location.executor_meta;
             let address = format!("{}:{}", worker.host, worker.port);
             let opened = match fetcher.on_this_machine(&location) {
                 Some(path) => Ok(FetchRoute::File(path)),
-                None => {
-                    let known = last.take().filter(|(known, _)| *known == address).map(|(_, channel)| Ok(channel));
-                    let channel = known.unwrap_or_else(|| fetcher.dialer.channel(&address));
-                    last = channel.as_ref().ok().map(|channel| (address.clone(), channel.clone()));
-                    channel.map(FetchRoute::Worker)
-                }
+                None => fetcher.connection(&address).map(FetchRoute::Worker),
             };
             let (lost, suspect) = (Arc::clone(&fetcher.lost), worker.id.clone());
             let fetch_failure = move |error: &(dyn StdError + 'static)| {

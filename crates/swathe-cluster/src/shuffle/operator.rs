@@ -66,8 +66,8 @@ impl ExecutionPlan for ShuffleExec {
         locations.sort_by(|a, b| a.executor_meta.id.cmp(&b.executor_meta.id));
         locations.rotate_left(turn);
 
-        let batches =
-            Coalescer::new(self.schema(), BatchSize::of(context.session_config())).all(self.fetcher.read(locations));
+        let batches = Coalescer::new(self.schema(), BatchSize::of(context.session_config()))
+            .all(self.fetcher.apart().read(locations));
         Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), batches))))
     }
 }

@@ -11,7 +11,8 @@ use futures::TryStreamExt;
 
 use super::Fetcher;
 
-/// A file's id is that of its task. A replica's has this bit too, since its worker may have run a copy of the same task.
+/// A file's id is that of its task. A replica's has this bit too, since its worker may have run a copy of the same
+/// task.
 const REPLICA_BIT: u64 = 1 << 32;
 
 /// Changes `location` to that of its replica, which is one file for each partition whatever the original's layout.

@@ -134,8 +134,8 @@ impl WorkerState {
     }
 }
 
-/// The root of a task's operators, which stops them when the task is cancelled. It hides them from Ballista, which would
-/// otherwise rebuild them and so lose their metrics.
+/// The root of a task's operators, which stops them when the task is cancelled. It hides them from Ballista, which
+/// would otherwise rebuild them and so lose their metrics.
 #[derive(Debug)]
 struct TaskExec {
     plan: Plan,

@@ -151,6 +151,7 @@ impl Aggregate {
     async fn run_final(&self, task: &OperatorTask, output: &mut Output) -> Result<()> {
         let memory = task.memory("an aggregation");
         let mut waiting = vec![(task.read(0, task.partition)?.boxed(), Vec::new(), 0)];
+        let can_divide = !self.input.keys.is_empty() || self.by_sorting.iter().any(Option::is_some);
         'buckets: while let Some((mut input, pieces, level)) = waiting.pop() {
             let exprs = if level == 0 { &self.input } else { &self.states };
             let (mut table, mut spilled) = (GroupTable::new(self)?, None);
@@ -163,7 +164,7 @@ impl Aggregate {
                         memory.free();
                         output.push_large(self.of_large_groups(&pieces, task).await?).await?;
                         continue 'buckets;
-                    } else if level == MAX_LEVELS {
+                    } else if level == MAX_LEVELS || !can_divide {
                         memory.try_resize(table.bytes())?;
                     } else {
                         let buckets = match &mut spilled {
@@ -194,9 +195,9 @@ impl Aggregate {
         small.all(stream::iter(pieces.to_vec()).map(|piece| piece.read()))
     }
 
-    /// Tries to reserve memory for `table`, with room to spare because its arrays double as they grow, and lists of values
-    /// are copied on their way out. A very small table always counts as fitting, since spilling it would free almost
-    /// nothing.
+    /// Tries to reserve memory for `table`, with room to spare because its arrays double as they grow, and lists of
+    /// values are copied on their way out. A very small table always counts as fitting, since spilling it would free
+    /// almost nothing.
     fn fits(&self, memory: &MemoryReservation, table: &GroupTable) -> bool {
         let bytes = table.bytes();
         memory.try_resize(if self.is_holistic { 4 * bytes } else { bytes + bytes / 2 }).is_ok() || bytes < 1 << 18

@@ -40,6 +40,10 @@ impl InputExprs {
             return Ok((evaluate(arguments, batch)?, None));
         };
         let kept = BooleanArray::from(passing(filter, batch)?);
+        // Arguments fail for the same rows as in DataFusion's operators, which filter first only if there are no keys.
+        if !self.keys.is_empty() {
+            return Ok((evaluate(arguments, batch)?, Some(kept)));
+        }
         let of_kept = |argument: &Expr| argument.evaluate_selection(batch, &kept)?.into_array(batch.num_rows());
         Ok((arguments.iter().map(of_kept).collect::<Result<_>>()?, Some(kept)))
     }

@@ -117,7 +117,8 @@ fn mean(_: DataType) -> RunningFunction {
     })
 }
 
-/// Any aggregate over a frame that ends with the row's last peer. All peers in a batch get the value after the last of them.
+/// Any aggregate over a frame that ends with the row's last peer. All peers in a batch get the value after the last of
+/// them.
 fn accumulating(function: Arc<AggregateFunctionExpr>) -> RunningFunction {
     let mut so_far = None;
     Box::new(move |values, rows| {

@@ -17,7 +17,8 @@ use tokio::sync::Mutex;
 use crate::Store;
 use crate::partition_set::PartitionSet;
 
-/// A frame that is made from a longer chain of persisted frames keeps no lineage, so that a loop does not build one for ever.
+/// A frame that is made from a longer chain of persisted frames keeps no lineage, so that a loop does not build one for
+/// ever.
 const MAX_DEPTH: usize = 100;
 
 /// A materialised frame. Its rows are kept as long as any plan reads them.

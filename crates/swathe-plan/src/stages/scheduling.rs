@@ -54,8 +54,8 @@ fn depends_on_order(function: &AggregateFunctionExpr) -> bool {
     }
 }
 
-/// Whether the operator at the top of `plan` may give other rows when it runs again on the same ones. A partial aggregation
-/// does, but they come to the same for each key.
+/// Whether the operator at the top of `plan` may give other rows when it runs again on the same ones. A partial
+/// aggregation does, but they come to the same for each key.
 fn may_vary(plan: &Plan) -> bool {
     use OperatorKind::*;
     let aggregate = plan.downcast_ref::<AggregateExec>();
@@ -74,6 +74,14 @@ impl Fragment {
     pub fn may_vary(&self) -> bool {
         let is_random_scan = |input: &Input| matches!(input, Input::Scan(scan) if is_arbitrary(scan));
         operators(&self.plan).into_iter().any(may_vary) || self.inputs.iter().any(is_random_scan)
+    }
+
+    /// Whether one partition may be given the rows of several. A partition step shows the user each one.
+    pub fn can_merge_partitions(&self) -> bool {
+        use OperatorKind::{Materialise, Other, PartitionScan};
+        !operators(&self.plan)
+            .into_iter()
+            .any(|plan| matches!(OperatorKind::of(plan), Materialise | PartitionScan | Other))
     }
 
     /// For each input, whether `found` holds for any operator and child position on its path to the root.

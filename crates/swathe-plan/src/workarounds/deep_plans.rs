@@ -1,5 +1,6 @@
-//! As it places shuffles and sorts, DataFusion works out the statistics of each operator's input anew, from the leaves up.
-//! That takes time that grows with the square of a plan's depth. So while it runs, a deep plan keeps them at every few levels.
+//! As it places shuffles and sorts, DataFusion works out the statistics of each operator's input anew, from the leaves
+//! up. That takes time that grows with the square of a plan's depth. So while it runs, a deep plan keeps them at every
+//! few levels.
 
 use std::fmt;
 use std::sync::Arc;

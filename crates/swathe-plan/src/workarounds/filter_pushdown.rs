@@ -1,9 +1,9 @@
 //! Keeps filters from being pushed where they would change the rows.
 //!
-//! DataFusion 55 pushes a filter that reads no column through any node, be it an aggregation with no keys or a partition
-//! step. It moves `random() < 0.5` to one side of a join, where it is drawn once for many rows. Its physical pushdown
-//! finds columns by name, and repeats the first fault. And it merges comparisons of one column rightly only if they are
-//! written alike: it takes `k = 3 AND 3 = k` for false.
+//! DataFusion 55 pushes a filter that reads no column through any node, be it an aggregation with no keys or a
+//! partition step. It moves `random() < 0.5` to one side of a join, where it is drawn once for many rows. Its physical
+//! pushdown finds columns by name, and repeats the first fault. And it merges comparisons of one column rightly only if
+//! they are written alike: it takes `k = 3 AND 3 = k` for false.
 
 use std::sync::Arc;
 
@@ -67,8 +67,8 @@ impl OptimizerRule for PushDownSafeFilters {
     }
 }
 
-/// Rewrites each comparison of a literal with a column, in the filters at the top of `plan`, as one of the column with a
-/// bare literal.
+/// Rewrites each comparison of a literal with a column, in the filters at the top of `plan`, as one of the column with
+/// a bare literal.
 fn with_literals_last(plan: LogicalPlan) -> Result<LogicalPlan> {
     let LogicalPlan::Filter(mut filter) = plan else { return Ok(plan) };
     let rewrite = |expr: Expr| {
@@ -87,7 +87,8 @@ fn with_literals_last(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(LogicalPlan::Filter(filter))
 }
 
-/// DataFusion's physical pushdown, only from a filter into the scan just below it. The logical pushdown has done the rest.
+/// DataFusion's physical pushdown, only from a filter into the scan just below it. The logical pushdown has done the
+/// rest.
 #[derive(Debug, Default)]
 pub struct PushFiltersIntoScans(FilterPushdown);
 

@@ -1,5 +1,5 @@
-//! Two of DataFusion's rules copy a projection's expressions into the filter above it, once for each use. Down a chain of
-//! projections, the filter grows exponentially.
+//! Two of DataFusion's rules copy a projection's expressions into the filter above it, once for each use. Down a chain
+//! of projections, the filter grows exponentially.
 
 use std::collections::HashMap;
 

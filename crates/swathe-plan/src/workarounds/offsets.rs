@@ -1,5 +1,6 @@
-//! DataFusion 55 knows a limit by the number of rows that it fetches. So it moves a sort below an OFFSET that has no LIMIT,
-//! which then skips the wrong rows. While sorts are placed, such an OFFSET is given a LIMIT that no table reaches.
+//! DataFusion 55 knows a limit by the number of rows that it fetches. So it moves a sort below an OFFSET that has no
+//! LIMIT, which then skips the wrong rows. While sorts are placed, such an OFFSET is given a LIMIT that no table
+//! reaches.
 
 use std::sync::Arc;
 

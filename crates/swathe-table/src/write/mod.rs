@@ -3,8 +3,8 @@
 //! 1. [`Write::new`] checks the target and works out the files' schema and layout (`existing`, `shape`).
 //! 2. [`Write::begin`] records an `intent`, a marker that hides the write's files from readers.
 //! 3. Each `task` writes Parquet files to a hidden staging folder, and reports them as its output.
-//! 4. [`Write::commit`] publishes exactly the reported files: by one rename for a single file (`one_file`) or a new table on a disk,
-//!    and else by the next manifest (`commit`).
+//! 4. [`Write::commit`] publishes exactly the reported files: by one rename for a single file (`one_file`) or a new
+//!    table on a disk, and else by the next manifest (`commit`).
 //!
 //! So the files of a task's failed attempt are never published, and a job may overwrite the table that it reads.
 

@@ -1,5 +1,5 @@
-//! Several of DataFusion's rules take time that grows with the square of a plan's columns. For a wide plan, those that it can
-//! do without are skipped, and the others are done with an index.
+//! Several of DataFusion's rules take time that grows with the square of a plan's columns. For a wide plan, those that
+//! it can do without are skipped, and the others are done with an index.
 
 mod pruning;
 
