@@ -156,11 +156,13 @@ impl Ledger {
     fn ready(&self, waiting: &PendingPartitions, positions: &HashMap<&str, usize>) -> Option<Ready> {
         let job = &self.jobs[waiting.job];
         let profile = job.stages[&waiting.stage].profile.as_ref()?;
-        // A worker that drains or is suspected is used only where there is no other.
+        // A worker that drains or is suspected is used only where there is no other. Suspects may be unable to reach
+        // one another, so only one of them is.
+        let suspicion = |id: &String| job.suspects.get_key_value(id).map(|(id, times)| (times, id));
         let rank = |member: &Member| match &member.info {
             info if member.is_draining && !job.workers.contains(&info.id) => None,
             info => {
-                Some((profile.needs_gpu && info.gpu.is_none(), job.suspects.contains_key(&info.id), member.is_draining))
+                Some((profile.needs_gpu && info.gpu.is_none(), suspicion(&info.id), member.is_draining))
             }
         };
         let best = self.members.iter().filter_map(rank).min();

@@ -18,7 +18,7 @@ use crate::net::protocol::{Envelope, Failure, JobResult, Reply, TaskId, TaskRepo
 /// A job fails once this many workers have been lost while they ran one partition, which may be what crashes them.
 const MAX_CRASHES: usize = 10;
 /// It also fails if one worker's files are found unreadable this often.
-const MAX_UNREADABLE: usize = 4;
+const MAX_UNREADABLE: usize = 10;
 
 pub(super) enum TaskState {
     Running,
