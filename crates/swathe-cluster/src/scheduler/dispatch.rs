@@ -161,9 +161,7 @@ impl Ledger {
         let suspicion = |id: &String| job.suspects.get_key_value(id).map(|(id, times)| (times, id));
         let rank = |member: &Member| match &member.info {
             info if member.is_draining && !job.workers.contains(&info.id) => None,
-            info => {
-                Some((profile.needs_gpu && info.gpu.is_none(), suspicion(&info.id), member.is_draining))
-            }
+            info => Some((profile.needs_gpu && info.gpu.is_none(), suspicion(&info.id), member.is_draining)),
         };
         let best = self.members.iter().filter_map(rank).min();
         let barred = (0..self.members.len()).filter(|&worker| best.is_none() || rank(&self.members[worker]) != best);
