@@ -69,7 +69,7 @@ MEMORY = [
     Work("Writing 20,000 texts of 64 KB", f"COPY ({TEXTS}) TO 'texts.parquet'; SELECT count(*) FROM 'texts.parquet'"),
     Work("DISTINCT on those", summed("SELECT DISTINCT text FROM 'texts.parquet'", "length(text)")),
     Work(
-        "Sorting those",
+        "`row_number` in their order, with no `PARTITION BY`",
         summed("SELECT text, row_number() OVER (ORDER BY text) AS n FROM 'texts.parquet'", "n * ascii(text)"),
     ),
     Work(
@@ -232,7 +232,8 @@ def run_with_loss(command: list[str], kill_after: float | None) -> tuple[str, di
         swathe.stdout.readline()
         if kill_after is not None:
             time.sleep(kill_after)
-            os.kill(children(swathe.pid)[0], signal.SIGKILL)
+            for worker in children(swathe.pid)[:1]:
+                os.kill(worker, signal.SIGKILL)
         result = swathe.stdout.readlines()[-1]
     return result, json.loads(Path("metrics.json").read_text().splitlines()[-1])
 
@@ -243,13 +244,17 @@ def measure_recovery(swathe: str, data: Path) -> None:
         database.read_parquet(f"{data}/{table}/*.parquet").create_view(table)
     flags = ["--data", str(data), "--workers", "4", "--threads", "1", "--partitions", "16", "--metrics", "metrics.json"]
     command = [swathe, *flags, "--format", "csv", "-c", f"SELECT 1; {SEVERAL_STAGES}"]
-    usual, lossy, redone = [], [], []
-    for _ in range(RUNS):
+    usual: list[float] = []
+    lossy: list[float] = []
+    redone: list[float] = []
+    while len(lossy) < RUNS:
         usual.append(run_with_loss(command, None)[1]["seconds"])
         result, metrics = run_with_loss(command, 0.7 * statistics.median(usual))
         check("after a loss", [result.split(",")], database.sql(SEVERAL_STAGES).fetchall())
-        lossy.append(metrics["seconds"])
-        redone.append(metrics["tasks_redone"])
+        # Otherwise this run was so much faster than usual that it ended first.
+        if metrics["tasks_redone"] > 0:
+            lossy.append(metrics["seconds"])
+            redone.append(metrics["tasks_redone"])
     before, after = statistics.median(usual), statistics.median(lossy)
     print(f"{before:.2f} s, and {after:.2f} s with a loss: {after / before:.2f} times as long. Tasks redone: {redone}")
 
