@@ -16,7 +16,7 @@ from typing import Any
 import duckdb
 import psutil
 from adbc_driver_flightsql import dbapi
-from tpch import QUERIES, TABLES, Rows, same_rows
+from tpch import TABLES, Rows, read_suite, same_rows
 
 SHORT = "SELECT count(*), sum(o_totalprice) FROM orders WHERE o_custkey = ?"
 ENDLESS = "SELECT count(*) FROM (SELECT DISTINCT value % 1000 AS k FROM range(1000000000000000)) t"
@@ -29,7 +29,7 @@ def cases(data: Path) -> list[Case]:
     for table in TABLES:
         database.read_parquet(str(data / table / "*.parquet")).create_view(table)
     asked: list[tuple[str, tuple[int, ...] | None]] = [(SHORT, (customer,)) for customer in range(1, 21)]
-    asked += [(file.read_text(), None) for name, file in QUERIES.items() if name.startswith("q")]
+    asked += [(sql, None) for sql in read_suite("tpch").values()]
     asked += [("SELECT c_custkey, c_name FROM customer ORDER BY 1", None)]
     return [(sql, values, list(database.execute(sql, values).fetchall())) for sql, values in asked]
 

@@ -1,0 +1,1 @@
+SELECT count(*) AS pairs FROM (SELECT DISTINCT user_id, product_id FROM events) pairs;
