@@ -6,6 +6,7 @@
 //! | Threads, memory and spilling | [`Resources`], [`spill`], [`buffer`], [`scratch`], [`batches`], [`batch_size`] |
 //! | What an operator or a window is | [`OperatorKind`], [`windows`] |
 //! | What values mean, on every device | [`numbers`], [`floats`], [`lists`], [`casts`], [`types`] |
+//! | Sorting rows in memory | [`order`] |
 //! | The hash of buckets, features and a GPU's shuffles | [`buckets`] |
 //! | Reading one version of a file | [`pinned`], [`parquet`] |
 //! | Cached tables | [`cache`] |
@@ -35,6 +36,7 @@ pub mod numbers;
 mod once;
 mod opaque;
 mod operator;
+pub mod order;
 pub mod parquet;
 mod peers;
 pub mod pinned;
@@ -46,6 +48,7 @@ mod sampler;
 pub mod scratch;
 mod single_row;
 pub mod spill;
+mod two_levels;
 pub mod types;
 mod usage;
 pub mod wide;
@@ -64,8 +67,8 @@ pub use layouts::{Keyed, Layouts};
 pub use once::ComputeOnce;
 pub use opaque::{Opaque, PlannedSubtree};
 pub use operator::{
-    Operator, OperatorKind, Plan, Registration, columns_of, kept_column, lift_scan_projection, operators, partitions,
-    plain_scan,
+    Operator, OperatorKind, Plan, RankLimit, RankLimitCodec, RankLimitExec, Registration, columns_of, kept_column,
+    lift_scan_projection, operators, partitions, plain_scan,
 };
 pub use peers::{Network, Peer};
 pub use placement::{Detail, Placed, Placement, Specialised};
@@ -73,4 +76,5 @@ pub use ranks::{Messages, Ranks};
 pub use resources::{Resources, STACK_BYTES, ThreadPool, available_cores, machine_memory, memory_limit};
 pub use sampler::Sampler;
 pub use single_row::SINGLE_ROW;
+pub use two_levels::TwoLevels;
 pub use usage::{GpuUsage, SCANNED_ROWS, StageMetrics, Usage};

@@ -1,4 +1,4 @@
-//! A subplan that is read in several places, and might give other rows each time that it is computed.
+//! A subplan that is to be computed once, though it may be read in several places.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use datafusion::common::{DFSchemaRef, internal_datafusion_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 
-/// Marks such a subplan. The planner materialises it if the mark occurs more than once, before it optimises anything.
+/// Marks such a subplan. The planner materialises it if the mark occurs more than once.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
 pub struct ComputeOnce {
     /// The same for all copies of one mark.
@@ -19,11 +19,15 @@ pub struct ComputeOnce {
 }
 
 impl ComputeOnce {
-    /// `plan` under a new mark.
-    pub fn mark(plan: LogicalPlan) -> LogicalPlan {
+    /// An id that no mark has yet.
+    pub fn new_id() -> u64 {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let mark = Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), input: Arc::new(plan) };
-        LogicalPlan::Extension(Extension { node: Arc::new(mark) })
+        NEXT_ID.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// `plan` under the mark `id`.
+    pub fn mark(id: u64, plan: LogicalPlan) -> LogicalPlan {
+        LogicalPlan::Extension(Extension { node: Arc::new(Self { id, input: Arc::new(plan) }) })
     }
 
     /// The mark at the top of `plan`.

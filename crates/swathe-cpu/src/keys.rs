@@ -14,6 +14,11 @@ pub(crate) fn is_integer(data_type: &DataType) -> bool {
     data_type.is_integer() || matches!(data_type, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
 }
 
+/// Whether every day has 24 hours for a timestamp of this type.
+pub(crate) fn has_even_days(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(_, zone) if matches!(zone.as_deref(), None | Some("UTC" | "+00:00")))
+}
+
 /// Reads a column as `i64`. Two values get the same number only if they are equal. A NULL gets an arbitrary one.
 pub(crate) fn integers(column: &dyn Array) -> ScalarBuffer<i64> {
     fn values<T: ArrowNativeType>(column: &dyn Array) -> ScalarBuffer<T> {

@@ -1,5 +1,5 @@
-//! Swathe's own CPU operators: a Parquet scan that filters as it decodes, a hash join and an aggregation that can
-//! spill, and window functions.
+//! Swathe's own CPU operators: a Parquet scan that filters as it decodes, a hash join, an aggregation and a sort
+//! that can spill, and window functions.
 //!
 //! Plans are made, sent to workers and explained with DataFusion's operators. Just before a process runs a plan, it
 //! calls [`specialise`], which swaps these operators in wherever they apply. Each keeps the schema, partitioning and
@@ -14,13 +14,16 @@ mod batches;
 mod buckets;
 mod compute;
 mod expressions;
+mod groups;
 mod join;
 mod keys;
 mod narrow;
 mod operator;
 mod parquet;
 mod projector;
+mod repeats;
 mod simd;
+mod sort;
 mod sorted_values;
 mod subplan;
 mod swap;

@@ -12,12 +12,12 @@ use datafusion::error::Result;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
 use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 use swathe_core::cache::CachedExec;
-use swathe_core::{OperatorKind, Plan, Specialised, kept_column, partitions};
+use swathe_core::{OperatorKind, Plan, RankLimitExec, Specialised, kept_column, partitions};
 
 use crate::Expr;
 use crate::aggregate::Aggregate;
@@ -27,7 +27,8 @@ use crate::keys::{KeyFilter, is_integer};
 use crate::narrow::with_batches_in_bytes;
 use crate::operator::CpuExec;
 use crate::parquet::Scan;
-use crate::window::{RunningWindow, WholeWindow};
+use crate::sort::Sort;
+use crate::window::{FirstRanks, RunningWindow, WholeWindow};
 
 /// Runtime filters, each with the index of its column. A row that fails one cannot affect the query's result.
 type KeyFilters = Vec<(usize, KeyFilter)>;
@@ -71,6 +72,12 @@ impl Swapper<'_> {
         if let Some(join) = plan.downcast_ref::<HashJoinExec>().filter(|_| runs_once) {
             return self.join(plan, join, &keys);
         }
+        if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>().filter(|_| runs_once)
+            && let Some(own) = Join::on_ranges(join)?
+        {
+            let inputs = vec![self.visit(join.left(), Vec::new(), true)?, self.visit(join.right(), Vec::new(), true)?];
+            return Ok(CpuExec::replacing(&[plan], own, inputs));
+        }
         let aggregate = plan.downcast_ref::<AggregateExec>();
         let (kind, given) = (OperatorKind::of(plan), keys.clone());
         let keys = if let Some(filter) = plan.downcast_ref::<FilterExec>() {
@@ -92,7 +99,13 @@ impl Swapper<'_> {
             CpuExec::replacing(&[plan], own, inputs)
         } else if let Some(own) = Compute::of(plan)? {
             CpuExec::replacing(&[plan], own, inputs)
-        } else if let Some(own) = RunningWindow::of(plan) {
+        } else if let Some(own) = Sort::of(plan)? {
+            CpuExec::replacing(&[plan], own, inputs)
+        } else if let Some(hint) = plan.downcast_ref::<RankLimitExec>() {
+            CpuExec::replacing(&[plan], FirstRanks(hint.limit.clone()), inputs)
+        } else if let Some(own) =
+            RunningWindow::of(plan).filter(|own| !own.is_slow() || WholeWindow::of(plan).is_none())
+        {
             CpuExec::replacing(&[plan], own, inputs)
         } else if let Some(own) = WholeWindow::of(plan) {
             CpuExec::replacing(&[plan], own, inputs)

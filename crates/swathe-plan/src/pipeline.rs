@@ -2,13 +2,13 @@
 //!
 //! ```text
 //! bound logical plan
-//!   │ compute_once  subplans that are read twice, and might differ, are materialised
+//!   │ compute_once  subplans that are read twice are materialised, if they are costly or might differ
 //!   │ optimize      types and checks, logical rules, the order of floats, windows that can be split
 //!   │ plan          partition steps are lowered, if there are any
-//!   │ physical      cached tables, DataFusion's operators, physical rules, fewer shuffles
+//!   │ physical      cached tables, DataFusion's operators, physical rules, fewer shuffles, limits on ranks
 //!   ▼
 //! physical plan ──► on a cluster: cut by `stages::Fragment::cut`, and each task goes on from here
-//!   │ for_device    GPU islands, shared subqueries, the CPU's own operators
+//!   │ for_device    GPU islands, the CPU's own operators
 //!   ▼
 //! batches
 //! ```
@@ -36,15 +36,15 @@ use swathe_core::{ComputeOnce, Demand, Layouts, Placed, Plan, PlannedSubtree, Sa
 use crate::Engine;
 use crate::analysis::{CheckNumbersAndCasts, CompareWithoutLoss, DistinctJoinNames};
 use crate::rules::{
-    ExtractJoinKeys, OrderJoins, RunsOn, UseStoredOrder, add_null_safe_keys, avoid_shuffles, once, order_floats,
-    reuse_subqueries,
+    ExtractJoinKeys, GroupDistinctValues, LookUpWholeWindows, OrderJoins, RunsOn, UseStoredOrder, add_null_safe_keys,
+    avoid_shuffles, limit_ranks, order_floats, sharing,
 };
 use crate::stages::{MergeUnsafeProbes, ShuffleUnsafeBroadcasts};
 use crate::workarounds::{
     AnswerUnfilteredAggregates, CoerceTypes, DeclareGroupKeys, ForgetDependencies, ForgetFalseConstants,
-    GroupForDistinct, GuardAgainstSimplifier, KeepRepeatedProjections, NarrowOuterJoins, PlaceSortsAboveOffsets,
-    PruneColumns, PushDownSafeFilters, PushFiltersIntoScans, ShareEqualWindows, SortUnprovenInputs, UnlessWide,
-    compute_keys_first, put_limits_on_sorts,
+    GuardAgainstSimplifier, KeepRepeatedProjections, NarrowOuterJoins, PlaceSortsAboveOffsets, PruneColumns,
+    PushDownSafeFilters, PushFiltersIntoScans, ShareEqualWindows, SortUnprovenInputs, UnlessWide, compute_keys_first,
+    put_limits_on_sorts,
 };
 
 type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
@@ -94,10 +94,12 @@ pub async fn plan(statement: &dyn Statement, plan: &LogicalPlan) -> Result<Plan>
     physical(statement, plan).await
 }
 
-/// Materialises each marked subplan that is read more than once.
-pub async fn compute_once(statement: &dyn Statement, mut plan: LogicalPlan) -> Result<LogicalPlan> {
-    while let Some((id, shared)) = once::next_shared(&plan)? {
-        plan = once::replace_mark(plan, id, &statement.materialise(shared).await?)?;
+/// Materialises the subplans that are to be shared by several readers.
+pub async fn compute_once(statement: &dyn Statement, plan: LogicalPlan) -> Result<LogicalPlan> {
+    let sharing::Sharing { plan, subplans } = sharing::share(plan, statement.state())?;
+    for (table, subplan) in subplans {
+        let rows = statement.materialise(subplan).await?;
+        table.rows.get_or_init(|| rows);
     }
     Ok(plan)
 }
@@ -106,6 +108,7 @@ pub async fn compute_once(statement: &dyn Statement, mut plan: LogicalPlan) -> R
 pub fn optimize(statement: &dyn Statement, plan: &LogicalPlan) -> Result<LogicalPlan> {
     let plan = ComputeOnce::remove_marks(plan.clone())?;
     let plan = statement.state().optimize(&plan)?; // `analyzer_rules`, then `logical_rules`
+    let plan = sharing::read_materialised(plan)?;
     let plan = add_null_safe_keys(plan)?;
     let plan = order_floats(plan)?;
     let plan = compute_keys_first(plan)?;
@@ -119,7 +122,7 @@ pub async fn physical(statement: &dyn Statement, plan: LogicalPlan) -> Result<Pl
     let plan = windows::record_options(plan)?;
     let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(TakePlannedSubtrees)]);
     let plan = planner.create_physical_plan(&plan, statement.state()).await?; // ends with `physical_rules`
-    avoid_shuffles(&plan, statement.layouts())
+    limit_ranks(avoid_shuffles(&plan, statement.layouts())?)
 }
 
 /// How the rows of a plan are read.
@@ -141,11 +144,7 @@ pub fn for_device(
 ) -> Result<(Plan, Option<Arc<dyn Placed>>)> {
     let whole = if output == Output::OneStream { as_one_stream(plan) } else { Arc::clone(plan) };
     let on_gpu = engine.placement.place(&whole, demand)?;
-    let plan = match &on_gpu {
-        Some(placed) => Arc::clone(placed.plan()),
-        None => reuse_subqueries(plan, engine.codec.as_ref())?,
-    };
-    let on_cpu = (engine.specialise)(&plan, options)?;
+    let on_cpu = (engine.specialise)(on_gpu.as_ref().map_or(plan, |placed| placed.plan()), options)?;
     Ok((Arc::clone(&on_cpu.plan), on_gpu.map(|placed| on_cpu.after(placed))))
 }
 
@@ -196,8 +195,9 @@ fn analyzer_rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
     use datafusion::optimizer::analyzer::*;
     vec![
         Arc::new(resolve_grouping_function::ResolveGroupingFunction::new()),
-        // Ours, all five: around DataFusion's `TypeCoercion`.
+        // Ours, all six: around DataFusion's `TypeCoercion`.
         Arc::new(DistinctJoinNames),
+        Arc::new(GroupDistinctValues),
         Arc::new(CompareWithoutLoss),
         Arc::new(CoerceTypes::default()),
         Arc::new(CheckNumbersAndCasts),
@@ -228,9 +228,10 @@ fn logical_rules(extensions: &Extensions) -> Vec<LogicalRule> {
         // Ours, around DataFusion's `EliminateOuterJoin`.
         Arc::new(NarrowOuterJoins::default()),
         Arc::new(push_down_limit::PushDownLimit::new()),
-        // Ours, both: around DataFusion's `PushDownFilter` and `SingleDistinctToGroupBy`.
+        // Ours, around DataFusion's `PushDownFilter`.
         Arc::new(PushDownSafeFilters::default()),
-        Arc::new(GroupForDistinct::default()),
+        // Ours: once a filter on the PARTITION BY is below the window.
+        Arc::new(LookUpWholeWindows),
         Arc::new(eliminate_group_by_constant::EliminateGroupByConstant::new()),
         // Ours: just before common subexpressions are looked for.
         Arc::new(ShareEqualWindows),

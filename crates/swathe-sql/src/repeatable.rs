@@ -13,7 +13,7 @@ const EXACT: [&str; 10] =
 
 /// `plan`, marked to be computed once unless it is repeatable. Only one that stands alone can be.
 pub(crate) fn repeatable(plan: LogicalPlan) -> LogicalPlan {
-    if is_repeatable(&plan) || !stands_alone(&plan) { plan } else { ComputeOnce::mark(plan) }
+    if is_repeatable(&plan) || !stands_alone(&plan) { plan } else { ComputeOnce::mark(ComputeOnce::new_id(), plan) }
 }
 
 fn is_repeatable(plan: &LogicalPlan) -> bool {

@@ -9,7 +9,7 @@ use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion_proto::physical_plan::ComposedPhysicalExtensionCodec;
 use swathe_core::cache::{Cache, CachedCodec};
-use swathe_core::{Device, Resources, floats, lists, numbers};
+use swathe_core::{Device, RankLimitCodec, Resources, floats, lists, numbers};
 use swathe_cpu::ParquetSampler;
 use swathe_gpu::GpuPlacement;
 use swathe_partition::node::DropUnusedSteps;
@@ -59,6 +59,7 @@ pub fn make_engine(resources: &Resources, scratch: Option<&Path>) -> Result<Engi
         Arc::new(CachedCodec { cache: Arc::clone(&cache), scans: Arc::new(ScanCodec) }),
         Arc::new(ScanCodec),
         Arc::new(PartitionedCodec),
+        Arc::new(RankLimitCodec),
     ]);
     let launcher = swathe_ml::Launcher { threads: resources.threads, scratch: scratch.map(Path::to_path_buf) };
     let ranks = Starter { context: state.task_ctx(), others: Arc::new(launcher) };

@@ -42,6 +42,11 @@ pub fn own_aggregate(function: &Arc<AggregateUDF>) -> Arc<AggregateUDF> {
     Arc::clone(AGGREGATES.iter().find(replaces).or_else(|| crate::lists::replacement(function)).unwrap_or(function))
 }
 
+/// What `function` computes, if it is one of Swathe's sums, means and variances.
+pub fn statistic_of(function: &AggregateUDF) -> Option<Statistic> {
+    function.inner().downcast_ref::<Replacement>()?.statistic
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Replacement {
     plain: Arc<AggregateUDF>,

@@ -9,4 +9,5 @@ mod percentiles;
 mod sliding;
 mod totals;
 
-pub use aggregates::{aggregates, own_aggregate};
+pub use aggregates::{aggregates, own_aggregate, statistic_of};
+pub use sliding::Statistic;

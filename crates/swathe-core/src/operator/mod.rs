@@ -2,10 +2,12 @@
 
 mod columns;
 mod kind;
+mod rank_limit;
 mod scan_projection;
 
 pub use columns::{columns_of, kept_column};
 pub use kind::{Operator, OperatorKind, Registration};
+pub use rank_limit::{RankLimit, RankLimitCodec, RankLimitExec};
 pub use scan_projection::{lift_scan_projection, plain_scan};
 
 /// A physical operator and everything below it.

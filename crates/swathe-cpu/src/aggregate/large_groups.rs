@@ -4,21 +4,21 @@ use datafusion::arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
 use datafusion::error::Result;
 use futures::{StreamExt, stream};
 use swathe_core::batches::items_of;
+use swathe_core::buffer::Buffered;
 
 use super::Aggregate;
 use super::table::GroupTable;
 use crate::batches::evaluate;
-use crate::buckets::SpilledBatch;
 use crate::operator::{OperatorTask, yield_if_due};
 
 impl Aggregate {
     /// Whether the groups of `pieces` fit in memory, once the functions that can sort their values are left out.
-    pub(super) fn has_large_groups(&self, pieces: &[SpilledBatch], task: &OperatorTask) -> bool {
-        let states = pieces.iter().map(|piece| piece.rows).sum();
+    pub(super) fn has_large_groups(&self, pieces: &[Buffered], task: &OperatorTask) -> bool {
+        let states = pieces.iter().map(Buffered::rows).sum();
         (1..=task.batch_rows()).contains(&states) && self.by_sorting.iter().any(Option::is_some)
     }
 
-    pub(super) async fn of_large_groups(&self, pieces: &[SpilledBatch], task: &OperatorTask) -> Result<RecordBatch> {
+    pub(super) async fn of_large_groups(&self, pieces: &[Buffered], task: &OperatorTask) -> Result<RecordBatch> {
         let (mut table, mut numbered, memory) = (GroupTable::new(self)?, Vec::new(), task.memory("an aggregation"));
         for piece in pieces {
             table.add_to(&piece.read()?, &self.states, |function| self.by_sorting[function].is_none())?;
@@ -30,7 +30,7 @@ impl Aggregate {
         for (sorting, state) in self.by_sorting.iter().zip(&self.states.arguments) {
             let values = || {
                 let state = state.clone();
-                let of_piece = move |(piece, groups): (SpilledBatch, Vec<usize>)| {
+                let of_piece = move |(piece, groups): (Buffered, Vec<usize>)| {
                     let state = evaluate(&state, &piece.read()?)?;
                     let lists = state[0].as_list::<i32>();
                     // A NULL list may still have items.

@@ -1,11 +1,12 @@
 //! Hash aggregation of unsorted rows, with DataFusion's accumulators.
 //!
-//! `groups` gives each distinct key a number, and `table` keeps the accumulators' states under those numbers. A partial
-//! aggregation never spills: it emits its states early when memory runs out or grouping stops reducing the rows. A
-//! final aggregation spills its states into buckets by key, and then aggregates each bucket alone. That does
-//! not help a group whose own values do not fit, so `large_groups` sorts those.
+//! [`crate::groups`] gives each distinct key a number, and `table` keeps the accumulators' states under those numbers. A
+//! partial aggregation never spills: it emits its states early when memory runs out or grouping stops reducing the rows.
+//!
+//! A final aggregation whose table outgrows the cache, or the memory limit, divides its states into buckets by key, and
+//! then aggregates each bucket alone. That does not help a group whose own values do not fit, so `large_groups` sorts
+//! those.
 
-mod groups;
 mod large_groups;
 mod table;
 
@@ -22,10 +23,12 @@ use datafusion::physical_plan::aggregates::{
 use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
+use swathe_core::buffer::{Buffered, share_of_memory};
+use swathe_core::partitions;
 
 use crate::Expr;
 use crate::batches::{Batches, Coalescer};
-use crate::buckets::{Buckets, SpilledBatch};
+use crate::buckets::Buckets;
 use crate::expressions::faster;
 use crate::operator::{Operator, OperatorTask, Output, yield_if_due};
 use crate::sorted_values::{SortedValues, is_holistic};
@@ -33,6 +36,12 @@ use table::GroupTable;
 
 /// Once a partial aggregation has this many groups, it checks whether keeping them is worthwhile.
 const MANY_GROUPS: usize = 100_000;
+/// A table of this size misses the cache on most lookups. It is given up if this share of the rows still start a group.
+const LARGE_TABLE_BYTES: usize = 32 << 20;
+const MANY_NEW_GROUPS: f64 = 0.4;
+/// After giving up, a partial aggregation passes on this many times the rows that it has seen. It then tries again with a
+/// table that may be as many times larger.
+const BACKOFF: usize = 16;
 /// Spilled groups are bucketed at most this many times. If a bucket still does not fit, the query fails.
 const MAX_LEVELS: usize = 4;
 
@@ -53,6 +62,8 @@ pub(crate) struct Aggregate {
     functions: Vec<Arc<AggregateFunctionExpr>>,
     /// Whether any function keeps its group's values.
     is_holistic: bool,
+    /// Whether a row can be turned into a partial state of its own cheaply.
+    converts_rows: bool,
     /// For each function, how to compute it from more values than fit in memory, if that can be done.
     by_sorting: Vec<Option<SortedValues>>,
     input: InputExprs,
@@ -71,7 +82,6 @@ impl Aggregate {
         let (by, functions, mode) = (original.group_expr(), original.aggr_expr().to_vec(), original.mode());
         let is_holistic = functions.iter().any(|function| is_holistic(function));
         let is_plain = !by.expr().is_empty()
-            && original.filter_expr().iter().all(Option::is_none)
             && functions.iter().all(|one| one.groups_accumulator_supported() && one.order_bys().is_empty());
         if !(is_plain || is_holistic)
             || !by.is_single()
@@ -110,6 +120,7 @@ impl Aggregate {
         };
         let by_sorting = functions.iter().map(|one| SortedValues::of(one, &original.input_schema())).collect();
         Ok(Some(Self {
+            converts_rows: functions.iter().all(|one| one.groups_accumulator_supported()),
             functions,
             is_holistic,
             by_sorting,
@@ -125,21 +136,27 @@ impl Aggregate {
     /// A partial aggregation may emit a key many times, so it flushes its groups whenever keeping them stops helping.
     async fn run_partial(&self, task: &OperatorTask, output: &mut Output) -> Result<()> {
         let (mut input, memory) = (task.read(0, task.partition)?, task.memory("an aggregation"));
-        let (mut table, mut skips_grouping) = (GroupTable::new(self)?, false);
+        let (mut table, mut seen, mut skips_until, mut patience) = (GroupTable::new(self)?, 0_usize, 0, 1_usize);
         while let Some(batch) = input.try_next().await? {
-            if skips_grouping {
+            seen += batch.num_rows();
+            if seen <= skips_until {
                 output.push(table.as_states(&batch, &self.input)?).await?;
                 continue;
             }
-            let before = table.groups.len();
             table.add(&batch, &self.input)?;
             let is_many = table.groups.len() >= MANY_GROUPS;
             // If the rows are clustered by key, the earlier groups will not be seen again.
-            let is_clustered = is_many && table.latest.iter().all(|group| group + 1 >= before);
-            let is_useless = !table.groups.is_dense() && table.groups.len() > table.rows / 5 * 4;
-            skips_grouping =
-                is_many && is_useless && self.functions.iter().all(|one| one.groups_accumulator_supported());
-            if is_clustered || skips_grouping || !self.fits(&memory, &table) {
+            let is_clustered = is_many && table.latest.iter().all(|group| group + 1 >= table.earlier_groups);
+            let is_useless = table.groups.len() >= MANY_GROUPS.saturating_mul(patience)
+                && !table.groups.is_dense()
+                && self.converts_rows
+                && table.groups.len() > table.rows / 10 * 9;
+            let gives_up =
+                is_useless || !is_clustered && self.outgrows(&table, LARGE_TABLE_BYTES.saturating_mul(patience));
+            if gives_up {
+                (skips_until, patience) = (seen.saturating_mul(BACKOFF), patience.saturating_mul(BACKOFF));
+            }
+            if is_clustered || gives_up || !self.fits(&memory, &table) {
                 output.push_large(table.take(true)?).await?;
                 memory.free();
             }
@@ -158,7 +175,17 @@ impl Aggregate {
             while let Some(batch) = input.try_next().await? {
                 table.add(&batch, exprs)?;
                 drop(batch);
-                if !self.fits(&memory, &table) {
+                if level < MAX_LEVELS && spilled.is_none() && self.outgrows(&table, LARGE_TABLE_BYTES) {
+                    let room = share_of_memory(&task.context.runtime_env(), 4 * partitions(&task.inputs[0]));
+                    let buckets = spilled.insert(Buckets::new(task, &self.states.keys, level, room));
+                    task.batch_size().slices(table.take(true)?).try_for_each(|rows| buckets.push(&rows))?;
+                    memory.free();
+                    while let Some(batch) = input.try_next().await? {
+                        buckets.push(&table.as_states(&batch, exprs)?)?;
+                        yield_if_due().await;
+                    }
+                    break;
+                } else if !self.fits(&memory, &table) {
                     if self.has_large_groups(&pieces, task) {
                         drop((input, table));
                         memory.free();
@@ -167,10 +194,7 @@ impl Aggregate {
                     } else if level == MAX_LEVELS || !can_divide {
                         memory.try_resize(table.bytes())?;
                     } else {
-                        let buckets = match &mut spilled {
-                            Some(buckets) => buckets,
-                            None => spilled.insert(Buckets::new(task, &self.states.keys, level)?),
-                        };
+                        let buckets = spilled.get_or_insert_with(|| Buckets::new(task, &self.states.keys, level, 0));
                         task.batch_size().slices(table.take(true)?).try_for_each(|rows| buckets.push(&rows))?;
                         memory.free();
                     }
@@ -190,7 +214,13 @@ impl Aggregate {
         Ok(())
     }
 
-    fn reread(&self, pieces: &[SpilledBatch], task: &OperatorTask) -> Batches {
+    /// Whether `table` has more than `bytes`, and its groups are still being added quickly.
+    fn outgrows(&self, table: &GroupTable, bytes: usize) -> bool {
+        let is_hashed = !table.groups.is_dense() && self.converts_rows && !self.is_holistic;
+        is_hashed && table.new_share() > MANY_NEW_GROUPS && table.groups.len() >= MANY_GROUPS && table.bytes() > bytes
+    }
+
+    fn reread(&self, pieces: &[Buffered], task: &OperatorTask) -> Batches {
         let small = Coalescer::new(Arc::clone(&self.state_schema), task.batch_size());
         small.all(stream::iter(pieces.to_vec()).map(|piece| piece.read()))
     }

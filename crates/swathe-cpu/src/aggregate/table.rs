@@ -8,10 +8,11 @@ use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::GroupsAccumulatorAdapter;
 
-use super::groups::Groups;
 use super::{Aggregate, InputExprs};
 use crate::Expr;
 use crate::batches::{batch_of, evaluate, passing};
+use crate::expressions::may_fail;
+use crate::groups::Groups;
 
 pub(super) struct GroupTable<'a> {
     aggregate: &'a Aggregate,
@@ -21,6 +22,8 @@ pub(super) struct GroupTable<'a> {
     pub rows: usize,
     /// The group number of each row of the latest batch.
     pub latest: Vec<usize>,
+    /// How many groups there were before that batch.
+    pub earlier_groups: usize,
 }
 
 fn accumulator(function: &Arc<AggregateFunctionExpr>, has_keys: bool) -> Result<Box<dyn GroupsAccumulator>> {
@@ -40,8 +43,7 @@ impl InputExprs {
             return Ok((evaluate(arguments, batch)?, None));
         };
         let kept = BooleanArray::from(passing(filter, batch)?);
-        // Arguments fail for the same rows as in DataFusion's operators, which filter first only if there are no keys.
-        if !self.keys.is_empty() {
+        if !arguments.iter().any(may_fail) {
             return Ok((evaluate(arguments, batch)?, Some(kept)));
         }
         let of_kept = |argument: &Expr| argument.evaluate_selection(batch, &kept)?.into_array(batch.num_rows());
@@ -53,7 +55,8 @@ impl<'a> GroupTable<'a> {
     pub fn new(aggregate: &'a Aggregate) -> Result<Self> {
         let groups = Groups::new(&aggregate.key_schema)?;
         let accumulators = aggregate.functions.iter().map(|function| accumulator(function, groups.has_keys()));
-        Ok(Self { aggregate, accumulators: accumulators.collect::<Result<_>>()?, groups, rows: 0, latest: Vec::new() })
+        let accumulators = accumulators.collect::<Result<_>>()?;
+        Ok(Self { aggregate, accumulators, groups, rows: 0, latest: Vec::new(), earlier_groups: 0 })
     }
 
     pub fn add(&mut self, batch: &RecordBatch, exprs: &InputExprs) -> Result<()> {
@@ -65,7 +68,8 @@ impl<'a> GroupTable<'a> {
         if batch.num_rows() == 0 {
             return Ok(());
         }
-        self.groups.number_rows(&evaluate(&exprs.keys, batch)?, batch.num_rows(), &mut self.latest)?;
+        self.earlier_groups = self.groups.len();
+        self.groups.number(&evaluate(&exprs.keys, batch)?, batch.num_rows(), &mut self.latest)?;
         self.rows += batch.num_rows();
         for (function, accumulator) in
             self.accumulators.iter_mut().enumerate().filter(|(function, _)| wanted(*function))
@@ -79,12 +83,21 @@ impl<'a> GroupTable<'a> {
         Ok(())
     }
 
+    /// The share of the latest batch's rows that started a group.
+    pub fn new_share(&self) -> f64 {
+        (self.groups.len() - self.earlier_groups) as f64 / self.latest.len().max(1) as f64
+    }
+
     /// Converts each row to a partial state of its own, without grouping.
     pub fn as_states(&self, batch: &RecordBatch, exprs: &InputExprs) -> Result<RecordBatch> {
         let mut columns = evaluate(&exprs.keys, batch)?;
         for (function, accumulator) in self.accumulators.iter().enumerate() {
             let (values, filter) = exprs.values(function, batch)?;
-            columns.extend(accumulator.convert_to_state(&values, filter.as_ref())?);
+            columns.extend(if exprs.is_states {
+                values
+            } else {
+                accumulator.convert_to_state(&values, filter.as_ref())?
+            });
         }
         batch_of(&self.aggregate.state_schema, columns, batch.num_rows())
     }

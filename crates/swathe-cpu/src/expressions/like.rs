@@ -9,7 +9,7 @@ use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::expressions::{LikeExpr, Literal};
 use memchr::memmem::Finder;
 
-use super::{Shortcut, faster};
+use super::{Shortcut, with_shortcuts};
 use crate::Expr;
 
 #[derive(Debug)]
@@ -35,7 +35,7 @@ impl Like {
             return Ok(None);
         }
         Ok(Some(Self {
-            text: faster(like.expr(), schema)?,
+            text: with_shortcuts(like.expr(), schema, false)?,
             start: start.as_bytes().to_vec(),
             words: words.iter().map(|word| Finder::new(word).into_owned()).collect(),
             end: end.as_bytes().to_vec(),

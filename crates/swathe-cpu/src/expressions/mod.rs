@@ -2,17 +2,23 @@
 
 mod decimal;
 mod like;
+mod per_period;
+mod per_value;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{FieldRef, Schema};
+use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
-use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::{HigherOrderFunctionExpr, PhysicalExpr};
+use datafusion::logical_expr::{ColumnarValue, Operator};
+use datafusion::physical_expr::expressions::{
+    BinaryExpr, CaseExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal, NotExpr,
+};
+use datafusion::physical_expr::{HigherOrderFunctionExpr, PhysicalExpr, ScalarFunctionExpr};
+use swathe_core::floats;
 
 use crate::Expr;
 
@@ -24,25 +30,42 @@ trait Shortcut: fmt::Debug + Send + Sync {
 /// Returns `expr` with faster forms swapped in. The result hides its children, so it can be evaluated but not
 /// rewritten.
 pub(crate) fn faster(expr: &Expr, schema: &Schema) -> Result<Expr> {
+    with_shortcuts(expr, schema, true)
+}
+
+fn boxed(shortcut: Option<impl Shortcut + 'static>) -> Option<Box<dyn Shortcut>> {
+    shortcut.map(|shortcut| Box::new(shortcut) as _)
+}
+
+/// Unless `values_repeat`, no work is spent on looking for repeats.
+fn with_shortcuts(expr: &Expr, schema: &Schema, values_repeat: bool) -> Result<Expr> {
     let swap = |expr: Expr| {
         // A lambda has columns of its own.
         if expr.is::<HigherOrderFunctionExpr>() {
             return Ok(Transformed::new(expr, false, TreeNodeRecursion::Jump));
         }
-        let shortcut = match decimal::Arithmetic::of(&expr, schema)? {
-            Some(arithmetic) => Some(Box::new(arithmetic) as Box<dyn Shortcut>),
-            None => like::Like::of(&expr, schema)?.map(|like| Box::new(like) as _),
+        let shortcut = match if values_repeat { per_value::PerValue::of(&expr, schema)? } else { None } {
+            None => boxed(decimal::Arithmetic::of(&expr, schema)?)
+                .or(boxed(like::Like::of(&expr, schema)?))
+                .or(boxed(per_period::PerPeriod::of(&expr, schema)?)),
+            found => boxed(found),
         };
         Ok(match shortcut {
             Some(shortcut) => Transformed::yes(Arc::new(Faster { original: expr, shortcut }) as Expr),
             // CASE evaluates its branches over a batch of just their columns, which it finds by walking them.
-            None if expr.is::<datafusion::physical_expr::expressions::CaseExpr>() => {
-                Transformed::new(expr, false, TreeNodeRecursion::Jump)
-            }
+            None if expr.is::<CaseExpr>() => Transformed::new(expr, false, TreeNodeRecursion::Jump),
             None => Transformed::no(expr),
         })
     };
     Arc::clone(expr).transform_down(swap).data()
+}
+
+/// `expr`, which reads one column, for batches that have only that column. Also gives their schema.
+fn over_own_column(expr: &Expr, column: &Column, schema: &Schema) -> Result<(Expr, SchemaRef)> {
+    let first: Expr = Arc::new(Column::new(column.name(), 0));
+    let renumber =
+        |part: Expr| Ok(if part.is::<Column>() { Transformed::yes(Arc::clone(&first)) } else { Transformed::no(part) });
+    Ok((Arc::clone(expr).transform_up(renumber)?.data, Arc::new(schema.project(&[column.index()])?)))
 }
 
 #[derive(Debug)]
@@ -91,4 +114,25 @@ impl PhysicalExpr for Faster {
     fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.original.fmt_sql(f)
     }
+}
+
+/// Whether evaluating `expr` could raise an error.
+pub(crate) fn may_fail(expr: &Expr) -> bool {
+    let is_safe = |expr: &Expr| match expr.downcast_ref::<BinaryExpr>().map(BinaryExpr::op) {
+        Some(op) => {
+            use Operator::{And, Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq, Or};
+            matches!(op, And | Or | Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
+        }
+        None => {
+            expr.is::<Column>()
+                || expr.is::<Literal>()
+                || expr.is::<NotExpr>()
+                || expr.is::<InListExpr>()
+                || expr.is::<IsNullExpr>()
+                || expr.is::<IsNotNullExpr>()
+                || expr.is::<LikeExpr>()
+                || expr.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| call.name() == floats::KEY)
+        }
+    };
+    expr.exists(|expr| Ok(!is_safe(expr))).unwrap_or(true)
 }

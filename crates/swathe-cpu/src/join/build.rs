@@ -10,11 +10,13 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::TryStreamExt;
+use swathe_core::buffer::Buffered;
 
 use super::JoinSpec;
 use super::index::{self, Index};
+use super::ranges::RangeIndex;
 use crate::batches::{batch_of, bytes_of, compact_batch, evaluate};
-use crate::buckets::{Buckets, SpilledBatch};
+use crate::buckets::Buckets;
 use crate::keys::{KeyFilter, KeySet};
 use crate::operator::OperatorTask;
 
@@ -30,6 +32,7 @@ pub(super) struct BuildTable {
     /// Their mean size.
     pub row_bytes: usize,
     pub index: Index,
+    pub ranges: Option<RangeIndex>,
     memory: MemoryReservation,
 }
 
@@ -86,9 +89,10 @@ impl BuildLoader {
         };
         let columns = parts.into_iter().zip(self.schema.fields()).map(whole).collect::<Result<_, _>>()?;
         let rows = batch_of(&self.schema, columns, self.rows)?;
-        let index = Index::new(evaluate(&spec.build_keys, &rows)?, spec.nulls_match)?;
-        self.memory.resize(bytes_of(&rows) + index.bytes());
-        Ok(BuildTable { row_bytes: bytes_of(&rows) / self.rows.max(1), rows, index, memory: self.memory })
+        let mut index = Index::new(evaluate(&spec.build_keys, &rows)?, spec.nulls_match)?;
+        let ranges = spec.inequalities.as_ref().and_then(|conditions| RangeIndex::new(conditions, &rows, &mut index));
+        self.memory.resize(bytes_of(&rows) + index.bytes() + ranges.as_ref().map_or(0, RangeIndex::bytes));
+        Ok(BuildTable { row_bytes: bytes_of(&rows) / self.rows.max(1), rows, index, ranges, memory: self.memory })
     }
 }
 
@@ -110,9 +114,9 @@ impl MatchedRows {
 }
 
 pub(super) enum BuildRows {
-    InMemory(BuildTable),
+    InMemory(Box<BuildTable>),
     /// The batches of each bucket. If matches are recorded, an extra last column holds each row's number.
-    Spilled(Vec<Vec<SpilledBatch>>),
+    Spilled(Vec<Vec<Buffered>>),
 }
 
 pub(super) struct BuildSide {
@@ -149,10 +153,10 @@ impl BuildSide {
                     filter.get_or_init(|| set);
                 }
             }
-            return Ok(Self { marks: marks(table.rows.num_rows()), rows: BuildRows::InMemory(table) });
+            return Ok(Self { marks: marks(table.rows.num_rows()), rows: BuildRows::InMemory(Box::new(table)) });
         }
 
-        let (mut buckets, mut count) = (Buckets::new(task, &spec.build_keys, 0)?, 0);
+        let (mut buckets, mut count) = (Buckets::new(task, &spec.build_keys, 0, 0), 0);
         let mut spill = |batch: RecordBatch| {
             let first = count;
             count += batch.num_rows();

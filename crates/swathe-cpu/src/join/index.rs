@@ -176,6 +176,22 @@ impl Index {
         if self.rows.is_empty() { position } else { self.rows[position as usize] }
     }
 
+    /// The positions of each key's rows. There are none if every key has one row.
+    pub fn keyed_positions(&self) -> impl Iterator<Item = Range<u32>> {
+        self.starts.windows(2).map(|edges| edges[0]..edges[1])
+    }
+
+    /// Puts the rows of each key in the order of their `values`, and returns the row at each position.
+    pub fn sort_rows_by(&mut self, values: &[u64]) -> &[u32] {
+        if self.rows.is_empty() {
+            self.rows = (0..self.starts.last().copied().unwrap_or(0)).collect();
+        }
+        for edges in self.starts.windows(2) {
+            self.rows[edges[0] as usize..edges[1] as usize].sort_unstable_by_key(|&row| values[row as usize]);
+        }
+        &self.rows
+    }
+
     pub fn find(&self, keys: &[ArrayRef]) -> Result<ProbeHits> {
         let codes = self.coding.codes(keys)?;
         let (mut rows, mut count) = (vec![0; codes.len()], 0);

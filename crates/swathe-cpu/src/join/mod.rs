@@ -2,7 +2,8 @@
 //!
 //! `build` loads the build side, once for each partition or, in a broadcast join, once for all of them. `index` maps
 //! each key to its build rows, and `probe` streams the probe side past that index. If the build side does not fit in
-//! memory, `spilled` joins the two sides bucket by bucket.
+//! memory, `spilled` joins the two sides bucket by bucket. `ranges` searches a key's rows by inequalities,
+//! which also serves a join that has no keys.
 //!
 //! Left outer, full, left semi, left anti and left mark joins record which build rows have matched. The last partition
 //! to finish probing then emits the build rows that the join type asks for.
@@ -10,6 +11,7 @@
 mod build;
 mod index;
 mod probe;
+mod ranges;
 mod spilled;
 
 use std::sync::Arc;
@@ -20,12 +22,14 @@ use datafusion::common::{JoinType, NullEquality};
 use datafusion::error::{DataFusionError, Result, SharedResult};
 use datafusion::execution::async_try_stream;
 use datafusion::physical_expr::LexOrdering;
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_join_schema};
-use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
+use swathe_core::Plan;
 
 use crate::Expr;
 use crate::expressions::faster;
@@ -33,6 +37,7 @@ use crate::keys::KeyFilter;
 use crate::operator::{Operator, OperatorTask, Output, yield_if_due};
 use build::{BuildRows, BuildSide, MatchedRows};
 use probe::{Prober, by_marks};
+use ranges::Inequalities;
 use spilled::SpilledJoin;
 
 /// Says which rows match, and which columns the join produces.
@@ -43,6 +48,8 @@ struct JoinSpec {
     probe_keys: Vec<Expr>,
     nulls_match: bool,
     filter: Option<JoinFilter>,
+    /// The parts of the filter by which a key's rows can be searched.
+    inequalities: Option<Inequalities>,
     schema: SchemaRef,
     columns: Vec<ColumnIndex>,
 }
@@ -70,8 +77,17 @@ pub(crate) fn needs_match(kind: JoinType) -> bool {
 
 /// The side and position that each column of `join` comes from.
 pub(crate) fn column_sources(join: &HashJoinExec) -> Vec<ColumnIndex> {
-    let (_, all) = build_join_schema(&join.left().schema(), &join.right().schema(), join.join_type());
-    join.projection.as_ref().map_or(all.clone(), |kept| kept.iter().map(|&column| all[column].clone()).collect())
+    sources_of([join.left(), join.right()], *join.join_type(), join.projection.as_deref())
+}
+
+fn sources_of([left, right]: [&Plan; 2], kind: JoinType, projection: Option<&[usize]>) -> Vec<ColumnIndex> {
+    let (_, all) = build_join_schema(&left.schema(), &right.schema(), &kind);
+    projection.map_or(all.clone(), |kept| kept.iter().map(|&column| all[column].clone()).collect())
+}
+
+fn faster_filter(given: &JoinFilter) -> Result<JoinFilter> {
+    let (columns, schema) = (given.column_indices().to_vec(), Arc::clone(given.schema()));
+    faster(given.expression(), &schema).map(|expr| JoinFilter::new(expr, columns, schema))
 }
 
 type BuildFuture = Shared<BoxFuture<'static, SharedResult<Arc<BuildSide>>>>;
@@ -96,16 +112,15 @@ impl Join {
     /// `filters` has an entry for each join key. It is `None` if nothing on the probe side uses that key's filter.
     pub fn new(join: &HashJoinExec, filters: Vec<Option<KeyFilter>>) -> Result<Self> {
         let (build_keys, probe_keys) = join.on().iter().cloned().unzip();
-        let filter = |given: &JoinFilter| {
-            let (columns, schema) = (given.column_indices().to_vec(), Arc::clone(given.schema()));
-            faster(given.expression(), &schema).map(|expr| JoinFilter::new(expr, columns, schema))
-        };
+        // The plan may rely on a probe row's matches coming in the build side's order.
+        let may_sort = join.left().output_ordering().is_none() || join.properties().output_ordering().is_none();
         let spec = JoinSpec {
             kind: *join.join_type(),
             build_keys,
             probe_keys,
             nulls_match: join.null_equality() == NullEquality::NullEqualsNull,
-            filter: join.filter().map(filter).transpose()?,
+            filter: join.filter().map(faster_filter).transpose()?,
+            inequalities: join.filter().filter(|_| may_sort).and_then(Inequalities::of),
             schema: join.schema(),
             columns: column_sources(join),
         };
@@ -115,6 +130,22 @@ impl Join {
             filters,
             order: join.properties().output_ordering().cloned(),
         })
+    }
+
+    /// A join with no equal keys, if it has an inequality. All rows get the same key.
+    pub fn on_ranges(join: &NestedLoopJoinExec) -> Result<Option<Self>> {
+        let Some(inequalities) = join.filter().and_then(Inequalities::of) else { return Ok(None) };
+        let spec = JoinSpec {
+            kind: *join.join_type(),
+            build_keys: vec![lit(0_i64)],
+            probe_keys: vec![lit(0_i64)],
+            nulls_match: false,
+            filter: join.filter().map(faster_filter).transpose()?,
+            inequalities: Some(inequalities),
+            schema: join.schema(),
+            columns: sources_of([join.left(), join.right()], *join.join_type(), join.projection().as_deref()),
+        };
+        Ok(Some(Self { spec: Arc::new(spec), shared_build: Some(Mutex::default()), filters: Vec::new(), order: None }))
     }
 
     async fn build(&self, task: &OperatorTask) -> Result<Arc<BuildSide>> {
@@ -206,6 +237,10 @@ impl Join {
 }
 
 impl Operator for Join {
+    fn explain_suffix(&self) -> String {
+        if self.spec.inequalities.is_some() { ", searches_ranges=true".into() } else { String::new() }
+    }
+
     fn run<'a>(&'a self, task: &'a OperatorTask, output: &'a mut Output) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let build = self.build(task).await?;

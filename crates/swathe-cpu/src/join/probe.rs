@@ -12,6 +12,7 @@ use datafusion::physical_plan::joins::utils::ColumnIndex;
 use super::JoinSpec;
 use super::build::{BuildTable, MatchedRows};
 use super::index::{Index, ProbeHits};
+use super::ranges::Candidates;
 use crate::batches::{BatchSize, batch_of, compact, evaluate, passing};
 use crate::operator::{Output, yield_if_due};
 
@@ -63,6 +64,29 @@ impl Cursor {
         }
         pairs
     }
+
+    /// The same, among the `candidates` of a range join.
+    fn next_among(
+        &mut self,
+        (index, candidates): (&Index, &Candidates),
+        found: &ProbeHits,
+        most: usize,
+        settled: impl Fn(u32) -> bool,
+    ) -> Pairs {
+        let mut pairs = Pairs::default();
+        while self.found < found.rows.len() && pairs.build.len() < most {
+            let (row, all) = (found.rows[self.found], &candidates.positions[self.found]);
+            match candidates.first(self.found, all.start + self.within..all.end).filter(|_| !settled(row)) {
+                Some(position) => {
+                    pairs.build.push(index.row(position));
+                    pairs.probe.push(row);
+                    self.within = position + 1 - all.start;
+                }
+                None => (self.found, self.within) = (self.found + 1, 0),
+            }
+        }
+        pairs
+    }
 }
 
 /// The rows of one side that go into a batch.
@@ -103,9 +127,16 @@ impl Prober<'_> {
         } else {
             let (mut cursor, mut padded) = (Cursor::default(), 0);
             let most = self.size.rows_like(batch).min(self.size.rows_of_width(self.table.row_bytes));
+            let ranges = self.table.ranges.as_ref().zip(spec.inequalities.as_ref());
+            let candidates =
+                ranges.and_then(|(ranges, conditions)| ranges.candidates(conditions, batch, index, &found));
             loop {
                 let settled = |row| !spec.emits_pairs() && matched.get(row as usize) == Some(&true);
-                let pairs = self.filter(cursor.next(index, &found, most, settled), batch)?;
+                let pairs = match &candidates {
+                    Some(candidates) => cursor.next_among((index, candidates), &found, most, settled),
+                    None => cursor.next(index, &found, most, settled),
+                };
+                let pairs = self.filter(pairs, batch)?;
                 if let Some(marks) = self.marks {
                     let number = self.numbers();
                     pairs.build.iter().for_each(|&row| marks.set(number(row)));

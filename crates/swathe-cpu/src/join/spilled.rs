@@ -6,13 +6,14 @@
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
 use futures::{Stream, TryStreamExt};
+use swathe_core::buffer::Buffered;
 
 use super::JoinSpec;
 use super::build::{BuildLoader, MatchedRows};
 use super::probe::Prober;
 use crate::Expr;
 use crate::batches::Coalescer;
-use crate::buckets::{Buckets, SpilledBatch};
+use crate::buckets::Buckets;
 use crate::operator::{OperatorTask, Output, yield_if_due};
 
 /// A bucket of at most this size is not divided, whatever the memory limit.
@@ -24,31 +25,31 @@ pub(super) struct SpilledJoin<'a> {
     pub marks: Option<&'a MatchedRows>,
 }
 
-fn rows(pieces: &[SpilledBatch]) -> usize {
-    pieces.iter().map(|piece| piece.rows).sum()
+fn rows(pieces: &[Buffered]) -> usize {
+    pieces.iter().map(Buffered::rows).sum()
 }
 
 impl SpilledJoin<'_> {
     pub async fn join(
         &self,
-        build: &[Vec<SpilledBatch>],
+        build: &[Vec<Buffered>],
         mut probe: impl Stream<Item = Result<RecordBatch>> + Unpin,
         output: &mut Output,
     ) -> Result<()> {
-        let mut buckets = Buckets::new(self.task, &self.spec.probe_keys, 0)?;
+        let mut buckets = Buckets::new(self.task, &self.spec.probe_keys, 0, 0);
         while let Some(batch) = probe.try_next().await? {
             buckets.push(&batch)?;
         }
         drop(probe);
         let mut waiting = Vec::new();
-        let add = |waiting: &mut Vec<_>, build: Vec<Vec<SpilledBatch>>, probe: Vec<Vec<SpilledBatch>>, level: usize| {
+        let add = |waiting: &mut Vec<_>, build: Vec<Vec<Buffered>>, probe: Vec<Vec<Buffered>>, level: usize| {
             let all: usize = build.iter().map(|pieces| rows(pieces)).sum();
             let pairs = build.into_iter().zip(probe).filter(|(_, probe)| !probe.is_empty());
             waiting.extend(pairs.map(|(build, probe)| (rows(&build) <= all / 2, build, probe, level)));
         };
         add(&mut waiting, build.to_vec(), buckets.finish()?, 0);
         while let Some((has_shrunk, build, probe, level)) = waiting.pop() {
-            let bytes = build.iter().map(|piece| piece.bytes).sum();
+            let bytes = build.iter().map(Buffered::bytes).sum();
             let fits = || self.task.memory("a join").try_grow(BuildLoader::peak(bytes, rows(&build))).is_ok();
             if has_shrunk && bytes > MIN_DIVIDED_BYTES && !fits() {
                 let build = self.divide(build, &self.spec.build_keys, level + 1).await?;
@@ -60,8 +61,8 @@ impl SpilledJoin<'_> {
         Ok(())
     }
 
-    async fn divide(&self, pieces: Vec<SpilledBatch>, keys: &[Expr], level: usize) -> Result<Vec<Vec<SpilledBatch>>> {
-        let mut buckets = Buckets::new(self.task, keys, level)?;
+    async fn divide(&self, pieces: Vec<Buffered>, keys: &[Expr], level: usize) -> Result<Vec<Vec<Buffered>>> {
+        let mut buckets = Buckets::new(self.task, keys, level, 0);
         for piece in pieces {
             buckets.push(&piece.read()?)?;
             yield_if_due().await;
@@ -69,12 +70,7 @@ impl SpilledJoin<'_> {
         buckets.finish()
     }
 
-    async fn join_in_parts(
-        &self,
-        mut build: &[SpilledBatch],
-        probe: &[SpilledBatch],
-        output: &mut Output,
-    ) -> Result<()> {
+    async fn join_in_parts(&self, mut build: &[Buffered], probe: &[Buffered], output: &mut Output) -> Result<()> {
         let (spec, size) = (self.spec, self.task.batch_size());
         let mut matched = vec![false; if spec.marks_probe() { rows(probe) } else { 0 }];
         loop {

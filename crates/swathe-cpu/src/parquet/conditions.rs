@@ -6,20 +6,15 @@ use std::sync::Arc;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
-use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result;
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{
-    BinaryExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal, NotExpr,
-};
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_expr::{ScalarFunctionExpr, conjunction, split_conjunction};
-use swathe_core::floats;
+use datafusion::physical_expr::{conjunction, split_conjunction};
 
 use crate::Expr;
 use crate::batches::{batch_of, passing};
-use crate::expressions::faster;
+use crate::expressions::{faster, may_fail};
 use crate::keys::KeyFilter;
 
 #[derive(Debug)]
@@ -28,6 +23,8 @@ pub(super) enum ConditionKind {
     Predicate(Expr),
     /// A join's runtime filter. It is only an optimisation, so it may be skipped.
     Keys(KeyFilter),
+    /// What a row must beat to enter the top-k above the scan. It tightens as rows arrive, and may be skipped too.
+    Bound(Expr),
 }
 
 #[derive(Debug)]
@@ -40,26 +37,6 @@ pub(super) struct Condition {
     may_fail: bool,
 }
 
-fn may_fail(expr: &Expr) -> bool {
-    let is_safe = |expr: &Expr| match expr.downcast_ref::<BinaryExpr>().map(BinaryExpr::op) {
-        Some(op) => {
-            use Operator::{And, Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq, Or};
-            matches!(op, And | Or | Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
-        }
-        None => {
-            expr.is::<Column>()
-                || expr.is::<Literal>()
-                || expr.is::<NotExpr>()
-                || expr.is::<InListExpr>()
-                || expr.is::<IsNullExpr>()
-                || expr.is::<IsNotNullExpr>()
-                || expr.is::<LikeExpr>()
-                || expr.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| call.name() == floats::KEY)
-        }
-    };
-    expr.exists(|expr| Ok(!is_safe(expr))).unwrap_or(true)
-}
-
 impl Condition {
     fn new(columns: Vec<usize>, read: &Schema, kind: ConditionKind, may_fail: bool) -> Self {
         let fields = columns.iter().map(|&column| read.field(column).clone().with_nullable(true));
@@ -68,6 +45,12 @@ impl Condition {
 
     pub fn of_keys(column: usize, read: &Schema, keys: KeyFilter) -> Self {
         Self::new(vec![column], read, ConditionKind::Keys(keys), false)
+    }
+
+    pub fn of_bound(bound: &Expr, read: &Schema) -> Result<Self> {
+        let columns = Vec::from_iter(super::columns_of([bound]));
+        let own = super::among(&columns, bound)?;
+        Ok(Self::new(columns, read, ConditionKind::Bound(own), false))
     }
 
     /// Splits `predicate` at each AND. Parts that use the same columns and cannot fail become one condition.
@@ -93,6 +76,7 @@ impl Condition {
     pub fn evaluate(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<BooleanBuffer> {
         match &self.kind {
             ConditionKind::Predicate(predicate) => passing(predicate, &batch_of(&self.schema, columns, rows)?),
+            ConditionKind::Bound(bound) => passing(bound, &batch_of(&self.schema, columns, rows)?),
             ConditionKind::Keys(keys) => {
                 Ok(keys.get().map_or(BooleanBuffer::new_set(rows), |keys| keys.may_hold_rows(&columns[0])))
             }
@@ -123,10 +107,10 @@ impl PassRate {
 
 /// Returns the conditions that are worth applying. Those that remove the most rows for their cost come first.
 pub(super) fn in_order(conditions: &[Condition], pass_rates: &[PassRate]) -> Vec<usize> {
+    let is_selective = |rate: PassRate| rate.tried < 8192 || rate.share_removed() > 0.25;
     let is_useful = |&condition: &usize| match &conditions[condition].kind {
-        ConditionKind::Keys(keys) => {
-            keys.get().is_some() && (pass_rates[condition].tried < 8192 || pass_rates[condition].share_removed() > 0.25)
-        }
+        ConditionKind::Keys(keys) => keys.get().is_some() && is_selective(pass_rates[condition]),
+        ConditionKind::Bound(_) => is_selective(pass_rates[condition]),
         ConditionKind::Predicate(_) => true,
     };
     let worth = |condition: usize| {

@@ -48,6 +48,7 @@ pub(super) struct OpenFile {
     pub file: PartitionedFile,
     pub bytes: ParquetFile,
     pub footer: Arc<ParquetMetaData>,
+    schema: Schema,
     /// The location of each column that the scan reads.
     pub places: Vec<ColumnLocation>,
 }
@@ -99,8 +100,12 @@ impl OpenFile {
         };
         let places = scan.read.iter().map(|column| place(column).unwrap_or(ColumnLocation::Other)).collect();
         footer.row_groups().iter().all(|group| (0..=MAX_GROUP_ROWS).contains(&group.num_rows())).then_some(())?;
-        let open = Self { file: file.clone(), bytes, footer: Arc::clone(&footer), places };
-        let groups = open.prune(scan, &own)?.into_iter().filter(|&group| open.may_have_keys(scan, group)).collect();
+        let open = Self { file: file.clone(), bytes, footer: Arc::clone(&footer), schema: own, places };
+        let groups = open
+            .prune(scan, &Vec::from_iter(0..footer.num_row_groups()))?
+            .into_iter()
+            .filter(|&group| open.may_have_keys(scan, group))
+            .collect();
         Some((open, groups))
     }
 
@@ -109,9 +114,12 @@ impl OpenFile {
         !self.places.iter().any(|place| matches!(place, ColumnLocation::Other))
     }
 
-    fn prune(&self, scan: &Scan, own: &Schema) -> Option<Vec<usize>> {
-        let (groups, table) = (self.footer.row_groups(), scan.config.file_source.table_schema());
-        let mut kept = RowGroupAccessPlanFilter::new(ParquetAccessPlan::new_all(groups.len()));
+    /// Those of the `wanted` row groups that may have rows for the scan. `None` if a Bloom filter would say more.
+    pub fn prune(&self, scan: &Scan, wanted: &[usize]) -> Option<Vec<usize>> {
+        let (groups, table, own) = (self.footer.row_groups(), scan.config.file_source.table_schema(), &self.schema);
+        let mut plan = ParquetAccessPlan::new_none(groups.len());
+        wanted.iter().for_each(|&group| plan.scan(group));
+        let mut kept = RowGroupAccessPlanFilter::new(plan);
         if let Some(range) = &self.file.range {
             kept.prune_by_range(groups, range);
         }

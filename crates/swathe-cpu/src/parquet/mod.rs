@@ -34,7 +34,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::parquet::errors::ParquetError;
 use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_expr::{HigherOrderFunctionExpr, ScalarFunctionExpr};
+use datafusion::physical_expr::{HigherOrderFunctionExpr, ScalarFunctionExpr, split_conjunction};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::metrics::MetricBuilder;
@@ -47,7 +47,7 @@ pub use sample::ParquetSampler;
 
 use crate::Expr;
 use crate::batches::{batch_of, compact_batch, passing};
-use crate::expressions::faster;
+use crate::expressions::{faster, may_fail};
 use crate::keys::KeyFilter;
 use crate::operator::{Operator, OperatorTask, Output, yield_if_due};
 use crate::projector::Projector;
@@ -56,6 +56,11 @@ use file::OpenFile;
 
 fn damaged(what: &str) -> DataFusionError {
     ParquetError::General(format!("{what} is not valid")).into()
+}
+
+/// If a file is sorted by a top-k's key, in either direction, its best rows are at one end.
+fn from_both_ends(groups: &[usize]) -> Vec<usize> {
+    groups.iter().zip(groups.iter().rev()).flat_map(|(&first, &last)| [first, last]).take(groups.len()).collect()
 }
 
 /// With DataFusion's reader.
@@ -88,6 +93,7 @@ pub(crate) struct Scan {
     predicate: Option<Expr>,
     kept: Vec<usize>,
     prunes: bool,
+    is_below_top_k: bool,
     /// The table's columns that are read.
     read: Vec<usize>,
     read_schema: SchemaRef,
@@ -135,14 +141,28 @@ impl Scan {
         options: &ConfigOptions,
     ) -> Result<Option<Self>> {
         let Some((config, source)) = scan.downcast_to_file_source::<ParquetSource>() else { return Ok(None) };
-        // DataFusion's scan reads in the order that suits a top-k, and stops once that has its rows.
-        let is_bounded = source
-            .filter()
-            .is_some_and(|hint| hint.exists(|expr| Ok(expr.is::<DynamicFilterPhysicalExpr>())).unwrap_or(true));
-        if keys.is_empty() && (is_bounded || filter.is_none() && !file::is_local(config)) {
-            return Ok(None);
-        }
-        Self::new(scan, filter, keys, runs_once, options)
+        let hint = source.filter();
+        let bound = hint.iter().flat_map(split_conjunction).find(|part| part.is::<DynamicFilterPhysicalExpr>());
+        let Some(mut own) = Self::new(scan, filter, keys, runs_once, options)? else { return Ok(None) };
+        let follows = match bound.filter(|_| file::is_local(config)) {
+            Some(bound) => own.follow_top_k(bound)?,
+            None => false,
+        };
+        let is_quicker = if bound.is_some() { follows } else { filter.is_some() || file::is_local(config) };
+        Ok((is_quicker || !keys.is_empty()).then_some(own))
+    }
+
+    /// Makes the scan skip what does not pass `bound`, a top-k's filter on the table. Returns false if it cannot.
+    fn follow_top_k(&mut self, bound: &Expr) -> Result<bool> {
+        let is_read = columns_of([bound]).iter().all(|column| self.read.contains(column));
+        let is_usable = is_read && !bound.children().into_iter().any(may_fail);
+        let Some(queue) = self.shared_queue.as_mut().map(Mutex::get_mut).filter(|_| is_usable) else {
+            return Ok(false);
+        };
+        queue.files = self.config.file_source.reorder_files(std::mem::take(&mut queue.files).into()).into();
+        self.conditions.push(Condition::of_bound(&among(&self.read, bound)?, &self.read_schema)?);
+        self.is_below_top_k = true;
+        Ok(true)
     }
 
     /// The same, even where DataFusion's scan would be quicker.
@@ -201,6 +221,7 @@ impl Scan {
             shared_queue: shares_queue.then(|| Mutex::new(ScanQueue { files: files(), groups: VecDeque::new() })),
             results: results.collect::<Result<_>>()?,
             prunes: settings.pruning,
+            is_below_top_k: false,
             predicate,
             kept,
             read,
@@ -270,6 +291,9 @@ impl Operator for Scan {
                     (group, file)
                 };
                 if let Some((file, group)) = group {
+                    if self.is_below_top_k && file.prune(self, &[group]).is_some_and(|kept| kept.is_empty()) {
+                        continue;
+                    }
                     let read = self.read_group((&file, group), &mut pass_rates, &mut projector, task, output).await;
                     read.map_err(|error| file.blame(error))?;
                     scanned.add(file.rows(group));
@@ -279,7 +303,8 @@ impl Operator for Scan {
                 match OpenFile::open(self, &file, &task.context.runtime_env()).await.filter(|(open, _)| open.is_plain())
                 {
                     Some((open, groups)) => {
-                        let open = Arc::new(open);
+                        let (open, groups) =
+                            (Arc::new(open), if self.is_below_top_k { from_both_ends(&groups) } else { groups });
                         work.lock().groups.extend(groups.into_iter().map(|group| (Arc::clone(&open), group)));
                     }
                     None => {

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `ntile`, `percent_rank`, `cume_dist` | From the number of rows, and a bit for each that says whether it starts a group of peers |
 //! | A frame of the whole partition | One pass finds the one value |
-//! | A frame with a bounded end | DataFusion's streaming operator |
+//! | A frame with a bounded end | A streaming operator |
 //! | A frame with a bounded start | The same, over the rows in reverse |
 //!
 //! Any other needs all rows at once, and fails if they do not fit.
@@ -17,25 +17,26 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{concat, concat_batches, filter_record_batch, is_not_null, take, take_record_batch};
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{ScalarValue, internal_datafusion_err};
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::physical_plan::InputOrderMode;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
-use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
+use swathe_core::Plan;
 use swathe_core::buffer::Buffered;
 use swathe_core::windows::{Function, WindowCall, aggregate_of};
 
 use super::keys::{Starts, WindowKeys};
+use super::running::RunningWindow;
+use super::vectorised::{tile, whole_number};
 use crate::Expr;
 use crate::batches::{Batches, evaluate};
-use crate::operator::{OperatorTask, yield_if_due};
+use crate::operator::{CpuExec, OperatorTask, yield_if_due};
 use crate::sorted_values::SortedValues;
 use crate::subplan::plan_of;
 
@@ -79,11 +80,6 @@ pub(super) struct LargePartition<'a> {
     pub memory: &'a MemoryReservation,
 }
 
-fn whole_number(argument: Option<&Expr>) -> Option<i64> {
-    let number = argument?.downcast_ref::<Literal>()?.value().cast_to(&DataType::Int64).ok()?;
-    i64::try_from(number).ok()
-}
-
 fn backwards(rows: usize) -> UInt32Array {
     UInt32Array::from_iter_values((0..rows as u32).rev())
 }
@@ -97,11 +93,11 @@ impl LargePartition<'_> {
             Some((function @ (Function::PercentRank | Function::CumeDist), _)) => {
                 return Ok(self.shares(function, self.peer_starts(window.as_ref()).await?));
             }
-            Some((Function::Ntile, _)) if let Some(tiles @ 1..) = whole_number(arguments.first()) => {
+            Some((Function::Ntile, _)) if let Some(tiles @ 1..) = arguments.first().and_then(whole_number) => {
                 return Ok(self.tiles(tiles as u64));
             }
             Some((Function::FirstValue | Function::LastValue | Function::NthValue, call)) if is_whole => {
-                let from_end = whole_number(arguments.get(1)).unwrap_or(1).unsigned_abs() as usize;
+                let from_end = arguments.get(1).and_then(whole_number).unwrap_or(1).unsigned_abs() as usize;
                 let ends = self.ends(from_end.max(1), arguments.first().filter(|_| call.ignores_nulls)).await?;
                 return Ok(self.constant(ScalarValue::try_from_array(&window.evaluate(&ends)?, 0)?));
             }
@@ -147,13 +143,9 @@ impl LargePartition<'_> {
         self.computed(move |rows| value.to_array_of_size(rows.len()))
     }
 
-    /// The first tiles have a row more than the others.
     fn tiles(&self, tiles: u64) -> WindowResults {
-        let (size, larger) = (self.rows as u64 / tiles, self.rows as u64 % tiles);
-        let tile = move |row: usize| match (row as u64).checked_sub(larger * (size + 1)) {
-            Some(later) => larger + later / size + 1,
-            None => row as u64 / (size + 1) + 1,
-        };
+        let count = self.rows as u64;
+        let tile = move |row: usize| tile(row as u64, count, tiles);
         self.computed(move |rows| Ok(Arc::new(UInt64Array::from_iter_values(rows.map(tile)))))
     }
 
@@ -239,7 +231,12 @@ impl LargePartition<'_> {
     fn streamed(&self, window: &Arc<dyn WindowExpr>, rows: Batches) -> Result<Batches> {
         let (schema, keys) = (self.task.inputs[0].schema(), window.partition_by().iter().cloned());
         let rows = plan_of(&schema, rows, LexOrdering::new(keys.map(PhysicalSortExpr::new_default)))?;
-        let operator = BoundedWindowAggExec::try_new(vec![Arc::clone(window)], rows, InputOrderMode::Sorted, false)?;
+        let (windows, input) = (vec![Arc::clone(window)], Arc::clone(&rows));
+        let mut operator: Plan =
+            Arc::new(BoundedWindowAggExec::try_new(windows, input, InputOrderMode::Sorted, false)?);
+        if let Some(running) = RunningWindow::of(&operator) {
+            operator = CpuExec::replacing(&[&operator], running, vec![rows]);
+        }
         let results = operator.execute(0, Arc::clone(&self.task.context))?;
         Ok(results.map(move |batch| Ok(batch?.project(&[schema.fields().len()])?)).boxed())
     }

@@ -198,6 +198,11 @@ impl RunningWindow {
         })
     }
 
+    /// Whether it would make a scalar for each group of peers.
+    pub fn is_slow(&self) -> bool {
+        self.columns.iter().any(|column| matches!(column.method, Method::Accumulator(_)))
+    }
+
     /// Gives each row the results of its last peer. `lasts` has the position of that peer in `values`.
     fn with_peer_values(&self, rows: &RecordBatch, values: &RecordBatch, lasts: UInt32Array) -> Result<RecordBatch> {
         let mut columns = rows.columns().to_vec();

@@ -35,7 +35,18 @@ impl Lowering<'_> {
     /// Runs `plan`, and returns a plan that reads the materialised result.
     pub async fn persist(self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let plan = coerced(&self.state, plan)?;
-        let (parts, schema) = (self.keep(&plan).await?, Arc::clone(plan.schema()));
+        self.reader(self.keep(&plan).await?, plan)
+    }
+
+    /// The same for a subplan that one statement reads several times. EXPLAIN shows how its rows are computed.
+    pub async fn share(self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let plan = coerced(&self.state, plan)?;
+        let parts = self.materialised(self.parts_of(&plan).await?).await?.parts;
+        self.reader(parts.with_explain("computed once for all readers"), plan)
+    }
+
+    fn reader(&self, parts: PartitionSet, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let schema = Arc::clone(plan.schema());
         Persisted::plan(parts, Arc::clone(&self.store), self.host.has_workers().then_some(plan), &schema)
     }
 

@@ -78,6 +78,7 @@ const CHANGED: &str = "DataFusion's list has changed; decide on each difference,
 fn analyzer_rules_follow_datafusion() {
     let ours = [
         DistinctJoinNames.name(),
+        GroupDistinctValues.name(),
         CompareWithoutLoss.name(),
         CheckNumbersAndCasts.name(),
         GuardAgainstSimplifier.name(),
@@ -92,6 +93,7 @@ fn logical_rules_follow_datafusion() {
         DeclareGroupKeys.name(),
         KeepRepeatedProjections.name(),
         ShareEqualWindows.name(),
+        LookUpWholeWindows.name(),
         "drop_unused_steps",
     ];
     let left_out = [
@@ -100,6 +102,8 @@ fn logical_rules_follow_datafusion() {
         "decorrelate_predicate_subquery",
         "scalar_subquery_to_join",
         "decorrelate_lateral_join",
+        // `GroupDistinctValues` does more.
+        "single_distinct_aggregation_to_group_by",
         // These are off unless a setting turns them on.
         "unions_to_filter",
         "filter_null_join_keys",

@@ -1,19 +1,24 @@
 //! Swathe's own passes. [`crate::pipeline`] puts them in order.
 
+mod distinct_groups;
 mod float_order;
 mod join_keys;
 mod joins;
-pub(crate) mod once;
-mod reuse;
+mod lookups;
+mod rank_limits;
+pub(crate) mod sharing;
 mod shuffles;
 mod stored_order;
+mod whole_windows;
 
+pub(crate) use distinct_groups::GroupDistinctValues;
 pub(crate) use float_order::is_comparison;
 pub(crate) use float_order::order_floats;
 pub(crate) use join_keys::{ExtractJoinKeys, add_null_safe_keys};
 pub use joins::RunsOn;
 pub(crate) use joins::{OrderJoins, has_merged_marks};
-pub(crate) use reuse::reuse_subqueries;
+pub(crate) use rank_limits::limit_ranks;
 pub use shuffles::PartitionedCodec;
 pub(crate) use shuffles::avoid_shuffles;
 pub(crate) use stored_order::UseStoredOrder;
+pub(crate) use whole_windows::LookUpWholeWindows;

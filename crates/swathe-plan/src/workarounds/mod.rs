@@ -3,7 +3,6 @@
 mod computed_keys;
 mod deep_plans;
 mod dependencies;
-mod distinct_sums;
 mod equal_windows;
 mod false_constants;
 mod filter_pushdown;
@@ -18,7 +17,6 @@ mod wide_plans;
 
 pub(crate) use computed_keys::compute_keys_first;
 pub(crate) use dependencies::{DeclareGroupKeys, ForgetDependencies};
-pub(crate) use distinct_sums::GroupForDistinct;
 pub(crate) use equal_windows::ShareEqualWindows;
 pub use false_constants::ForgetConstantsCodec;
 pub(crate) use false_constants::ForgetFalseConstants;

@@ -1,7 +1,7 @@
 //! GROUP BY, and what may be computed above it.
 //!
 //! Grouping sets are one ordinary aggregation. Each row is joined with the numbers of the sets, and a key is NULL in the
-//! sets that lack it.
+//! sets that lack it. Where the functions allow, the rows are first grouped by all keys, and only those groups are joined.
 
 use std::collections::HashMap;
 
@@ -13,7 +13,7 @@ use datafusion::functions::core::coalesce;
 use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::logical_expr::{Case, Expr, JoinType, LogicalPlan, lit, when};
 use datafusion::sql::sqlparser::ast::{self, GroupByExpr, GroupByWithModifier};
-use swathe_core::fail;
+use swathe_core::{TwoLevels, fail};
 
 use super::Binder;
 use super::deferred::Deferred;
@@ -154,7 +154,7 @@ impl Binder<'_> {
         let grouped: Vec<Output> = outputs.iter().map(|(column, _)| column.clone()).zip(groups.keys.clone()).collect();
         let (plan, set) = match groups.sets.len() {
             1 => (self.columns.aggregate(input, outputs, calls)?, lit(0_i32)),
-            _ => self.aggregate_sets(input, outputs, calls, &groups.sets)?,
+            _ => self.roll_up(input, outputs, calls, &groups.sets)?,
         };
         let groupings = std::mem::take(&mut self.block()?.groupings);
         let groupings = groupings.into_iter().map(|(column, of)| Ok((column, grouping(&of, &groups, &set)?)));
@@ -176,6 +176,40 @@ impl Binder<'_> {
                 }
             }
         }
+    }
+
+    /// As [`Self::aggregate_sets`], but from the finest groups if each call can be computed in two levels.
+    fn roll_up(
+        &mut self,
+        input: LogicalPlan,
+        mut keys: Vec<Output>,
+        calls: Vec<Output>,
+        sets: &Sets,
+    ) -> Result<(LogicalPlan, Expr)> {
+        let levels: Option<Vec<_>> = calls.iter().map(|(_, call)| TwoLevels::of(call, &self.columns)).collect();
+        let Some(levels) = levels.filter(|_| !keys.is_empty()) else {
+            return self.aggregate_sets(input, keys, calls, sets);
+        };
+        let (mut fine_keys, mut fine_calls, mut merges, mut results) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for (column, key) in &mut keys {
+            let fine = self.columns.copy(column)?;
+            fine_keys.push((fine.clone(), std::mem::replace(key, fine.into())));
+        }
+        for ((column, _), levels) in calls.into_iter().zip(levels) {
+            let mut merged = Vec::new();
+            for (part, merge) in &levels.parts {
+                let fine = self.columns.add_for("partial", part)?;
+                let merge = merge.call(vec![fine.clone().into()]);
+                let coarse = self.columns.add_for("merged", &merge)?;
+                merged.push(coarse.clone().into());
+                fine_calls.push((fine, part.clone()));
+                merges.push((coarse, merge));
+            }
+            results.push((column, levels.finish(merged, &self.columns)?));
+        }
+        let finest = self.columns.aggregate(input, fine_keys, fine_calls)?;
+        let (groups, set) = self.aggregate_sets(finest, keys, merges, sets)?;
+        Ok((self.columns.extend(groups, results)?, set))
     }
 
     /// The aggregation, and the number of each row's set.

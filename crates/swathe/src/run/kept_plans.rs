@@ -11,7 +11,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use parking_lot::Mutex;
-use swathe_core::{OperatorKind, Plan};
+use swathe_core::{ComputeOnce, OperatorKind, Plan};
 use swathe_partition::Root;
 use swathe_table::{FileTable, TableVersion};
 
@@ -73,6 +73,8 @@ impl Runner {
             return Ok(None);
         }
         swathe_sql::limits::check_plan(query)?;
+        // Each binding gives its marks new ids. A plan that does share a subplan is not kept.
+        let query = ComputeOnce::remove_marks(query.clone())?;
         let (mut providers, mut literal_types) = (Vec::new(), Vec::new());
         let walked = query.apply_with_subqueries(|node| {
             match node {
@@ -101,7 +103,7 @@ impl Runner {
             };
             tables.push((id, table.version(&self.context.runtime_env()).await?));
         }
-        Ok(Some(Key { query: query.clone(), literal_types, tables }))
+        Ok(Some(Key { query, literal_types, tables }))
     }
 }
 

@@ -73,7 +73,7 @@ impl pipeline::Statement for Planning<'_> {
     }
 
     async fn materialise(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        self.lowering()?.persist(plan).await
+        self.lowering()?.share(plan).await
     }
 
     fn split_windows(&self, plan: LogicalPlan) -> Result<LogicalPlan> {

@@ -1,14 +1,20 @@
-//! Finds the rows of a batch whose keys are bit for bit those of an earlier row, so that only the others are looked up.
+//! Finds the rows of a batch whose keys are bit for bit those of an earlier row, so that work is done only for the others.
 //!
 //! Strings are compared by their Arrow views. Two views of the same long string may differ, which only means that a
 //! repeat is missed.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use datafusion::arrow::array::{Array, ArrayData, ArrayRef};
 use datafusion::arrow::datatypes::{ArrowNativeType, DataType};
 
-const PLACES: usize = 1 << 12;
+/// After a batch with few repeats, this many batches are not searched.
+const UNSEARCHED_BATCHES: usize = 31;
+/// The size of the table in which earlier rows are sought. A row takes the place of any other that is there.
+const MAX_PLACES: usize = 1 << 14;
 
-pub(super) struct Repeats {
+pub(crate) struct Repeats {
     /// The rows that do not repeat an earlier row.
     pub firsts: Vec<u32>,
     /// For each row, the index in `firsts` of a row with the same keys.
@@ -69,9 +75,26 @@ fn all_alike<T: Bits>(values: &[T], repeats: &Repeats) -> bool {
     values.iter().zip(&repeats.like).fold(true, |all, (value, &like)| all & (*value == firsts[like as usize]))
 }
 
+/// Searches the batches of one source for repeats, less often if it finds few.
+#[derive(Debug, Default)]
+pub(crate) struct RepeatFinder {
+    unsearched: AtomicUsize,
+}
+
+impl RepeatFinder {
+    pub fn find(&self, columns: &[ArrayRef]) -> Option<Repeats> {
+        if self.unsearched.fetch_update(Relaxed, Relaxed, |batches| batches.checked_sub(1)).is_ok() {
+            return None;
+        }
+        let found = Repeats::find(columns);
+        self.unsearched.store(if found.is_some() { 0 } else { UNSEARCHED_BATCHES }, Relaxed);
+        found
+    }
+}
+
 impl Repeats {
     /// Returns `None` if fewer than half of the rows are repeats, or if a column's values have no fixed width.
-    pub fn find(columns: &[ArrayRef]) -> Option<Self> {
+    fn find(columns: &[ArrayRef]) -> Option<Self> {
         let data = |column: &ArrayRef| width(column.data_type()).map(|_| column.to_data());
         let columns: Vec<ArrayData> = columns.iter().map(data).collect::<Option<_>>()?;
         let rows = columns.first()?.len();
@@ -82,9 +105,10 @@ impl Repeats {
         columns.iter().for_each(|column| with_bits!(column, add_to_hashes(&mut hashes)));
         valid.iter().for_each(|valid| add_to_hashes(valid, &mut hashes));
 
-        let (mut places, mut firsts) = (vec![(0, u32::MAX); PLACES], Vec::new());
+        let size = rows.next_power_of_two().clamp(2, MAX_PLACES);
+        let (mut places, mut firsts) = (vec![(0, u32::MAX); size], Vec::new());
         let like = hashes.iter().enumerate().map(|(row, &hash)| {
-            let place = &mut places[(hash >> (64 - PLACES.ilog2())) as usize];
+            let place = &mut places[(hash >> (64 - size.ilog2())) as usize];
             if place.0 != hash || place.1 == u32::MAX {
                 *place = (hash, firsts.len() as u32);
                 firsts.push(row as u32);
