@@ -18,6 +18,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -143,6 +144,8 @@ def same_value(found: object, right: object) -> bool:
         return math.isclose(found, right, rel_tol=1e-9, abs_tol=1e-6)
     if isinstance(right, Decimal | int) and isinstance(found, Decimal | float | int):
         return found == right or (isinstance(found, float) and math.isclose(found, right, rel_tol=1e-12))
+    if isinstance(right, datetime) and isinstance(found, str):
+        return datetime.fromisoformat(found) == right
     return str(found) == str(right)
 
 

@@ -3,6 +3,7 @@
 //! `args` parses the command line, and [`run`] dispatches to the module of each subcommand. Without one, SQL comes from
 //! `script` or `shell`, is run by `statements`, and is printed by `output`.
 
+mod allocator;
 mod args;
 mod demo;
 mod doctor;
@@ -27,9 +28,6 @@ use args::{Args, Benchmark, Command, Dataset};
 use interrupt::Interrupted;
 use statements::Statements;
 
-#[global_allocator]
-static ALLOCATOR: swathe::CountingAllocator<mimalloc::MiMalloc> = swathe::CountingAllocator(mimalloc::MiMalloc);
-
 fn main() -> ExitCode {
     let filter = EnvFilter::try_from_env("SWATHE_LOG");
     // A panic in a query comes back as that statement's error, so it is printed only for whoever asked for logs.
@@ -48,6 +46,7 @@ fn main() -> ExitCode {
     swathe::init(swathe::Setup::default());
 
     let (args, sources) = Args::read();
+    allocator::keep_freed_memory(args.options.memory_limit);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(run(args, sources))) {
         Ok(()) => ExitCode::SUCCESS,

@@ -98,7 +98,12 @@ impl Repeats {
         let data = |column: &ArrayRef| width(column.data_type()).map(|_| column.to_data());
         let columns: Vec<ArrayData> = columns.iter().map(data).collect::<Option<_>>()?;
         let rows = columns.first()?.len();
-        let valid = |column: &ArrayData| Some(column.nulls()?.iter().map(u8::from).collect::<Vec<_>>());
+        let valid = |column: &ArrayData| {
+            let nulls = column.nulls().filter(|nulls| nulls.null_count() > 0)?;
+            let mut is_null = vec![0_u8; rows];
+            (!nulls.inner()).set_indices().for_each(|row| is_null[row] = 1);
+            Some(is_null)
+        };
         let valid: Vec<_> = columns.iter().filter_map(valid).collect();
 
         let mut hashes = vec![0; rows];

@@ -57,8 +57,9 @@ pub(crate) async fn plan(
     if let Some(ambiguity) = table.decoder.as_ref().and_then(|decoder| decoder.ambiguity(&projection)) {
         return fail!(BadData, "{ambiguity}");
     }
+    // No other operator applies a filter on partition columns, even if it has since been simplified to a constant.
     let (on_folders, on_rows): (Vec<_>, Vec<_>) =
-        filters.iter().cloned().partition(|filter| is_on_partition_columns(filter, table));
+        filters.iter().cloned().partition(|filter| !filter.any_column_refs() || is_on_partition_columns(filter, table));
     let kept = prune_by_statistics(state, table, on_rows, prune_by_partition(state, table, on_folders)?)?;
     if kept.is_empty() {
         return Ok(Arc::new(EmptyExec::new(Arc::new(schema.project(&projection)?))));
@@ -138,13 +139,8 @@ fn prune_by_partition(state: &dyn Session, table: &Snapshot, filters: Vec<Expr>)
     let Some(filter) = conjunction(filters) else { return Ok((0..table.files.len()).collect()) };
     let filter = state.create_physical_expr(filter, &DFSchema::try_from(table.folders.schema())?)?;
     let passes = filter.evaluate(&table.folders)?.into_array(table.files.len())?;
-    Ok(passes
-        .as_boolean()
-        .iter()
-        .enumerate()
-        .filter(|(_, passes)| *passes == Some(true))
-        .map(|(file, _)| file)
-        .collect())
+    let passes = passes.as_boolean_opt().into_iter().flatten().enumerate();
+    Ok(passes.filter(|(_, passes)| *passes == Some(true)).map(|(file, _)| file).collect())
 }
 
 /// Those of `files` whose bounds do not rule `filters` out.

@@ -9,6 +9,7 @@
 
 mod large_groups;
 mod table;
+mod text_extremes;
 
 use std::sync::Arc;
 
@@ -17,10 +18,10 @@ use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{
     AggregateExec, AggregateInputMode, AggregateMode, AggregateOutputMode, aggregate_expressions,
 };
-use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use swathe_core::buffer::{Buffered, share_of_memory};
@@ -39,6 +40,8 @@ const MANY_GROUPS: usize = 100_000;
 /// A table of this size misses the cache on most lookups. It is given up if this share of the rows still start a group.
 const LARGE_TABLE_BYTES: usize = 32 << 20;
 const MANY_NEW_GROUPS: f64 = 0.4;
+/// A partial aggregation then starts a new table, unless the share is this high.
+const MOSTLY_NEW_GROUPS: f64 = 0.75;
 /// After giving up, a partial aggregation passes on this many times the rows that it has seen. It then tries again with a
 /// table that may be as many times larger.
 const BACKOFF: usize = 16;
@@ -77,7 +80,7 @@ pub(crate) struct Aggregate {
 }
 
 impl Aggregate {
-    /// Returns `None` if the aggregation uses something that only DataFusion's operator supports, such as sorted input.
+    /// Returns `None` if the aggregation uses something that only DataFusion's operator supports, such as sorted output.
     pub fn of(original: &AggregateExec) -> Result<Option<Self>> {
         let (by, functions, mode) = (original.group_expr(), original.aggr_expr().to_vec(), original.mode());
         let is_holistic = functions.iter().any(|function| is_holistic(function));
@@ -86,7 +89,6 @@ impl Aggregate {
         if !(is_plain || is_holistic)
             || !by.is_single()
             || *mode == AggregateMode::PartialReduce
-            || *original.input_order_mode() != InputOrderMode::Linear
             || original.limit_options().is_some()
             || original.properties().output_ordering().is_some()
         {
@@ -151,12 +153,12 @@ impl Aggregate {
                 && !table.groups.is_dense()
                 && self.converts_rows
                 && table.groups.len() > table.rows / 10 * 9;
-            let gives_up =
-                is_useless || !is_clustered && self.outgrows(&table, LARGE_TABLE_BYTES.saturating_mul(patience));
+            let is_large = !is_clustered && self.outgrows(&table, LARGE_TABLE_BYTES.saturating_mul(patience));
+            let gives_up = is_useless || is_large && table.new_share() > MOSTLY_NEW_GROUPS;
             if gives_up {
                 (skips_until, patience) = (seen.saturating_mul(BACKOFF), patience.saturating_mul(BACKOFF));
             }
-            if is_clustered || gives_up || !self.fits(&memory, &table) {
+            if is_clustered || is_large || gives_up || !self.fits(&memory, &table) {
                 output.push_large(table.take(true)?).await?;
                 memory.free();
             }

@@ -8,6 +8,7 @@ use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::GroupsAccumulatorAdapter;
 
+use super::text_extremes::TextExtremes;
 use super::{Aggregate, InputExprs};
 use crate::Expr;
 use crate::batches::{batch_of, evaluate, passing};
@@ -27,6 +28,9 @@ pub(super) struct GroupTable<'a> {
 }
 
 fn accumulator(function: &Arc<AggregateFunctionExpr>, has_keys: bool) -> Result<Box<dyn GroupsAccumulator>> {
+    if let Some(extremes) = TextExtremes::of(function) {
+        return Ok(Box::new(extremes));
+    }
     // One group's distinct values need no group number beside each.
     if function.groups_accumulator_supported() && (has_keys || !function.is_distinct()) {
         return function.create_groups_accumulator();

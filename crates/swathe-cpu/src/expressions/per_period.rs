@@ -29,8 +29,9 @@ pub(super) struct PerPeriod {
 
 /// The time that `expr` reads, and the seconds for which it is constant.
 fn period_of(expr: &Expr) -> Option<(&Column, i64)> {
-    if let Some(cast) = expr.downcast_ref::<CastExpr>().filter(|cast| *cast.cast_type() == DataType::Date32) {
-        return Some((cast.expr().downcast_ref()?, DAY_SECONDS));
+    if let Some(cast) = expr.downcast_ref::<CastExpr>() {
+        let time = cast.expr().downcast_ref().filter(|_| *cast.cast_type() == DataType::Date32);
+        return time.map(|time| (time, DAY_SECONDS)).or_else(|| period_of(cast.expr()));
     }
     let call =
         expr.downcast_ref::<ScalarFunctionExpr>().filter(|call| matches!(call.name(), "date_part" | "date_trunc"));

@@ -5,12 +5,13 @@
 
 use std::ops::Range;
 
-use datafusion::arrow::array::{Array, ArrayRef, DynComparator, make_comparator};
+use datafusion::arrow::array::{Array, ArrayRef, DynComparator, UInt32Array, make_comparator};
 use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::compute::{SortOptions, take_arrays};
 use datafusion::error::Result;
 
 use crate::keys::{bounds, hashes, integers, is_dense, is_integer, mix};
+use crate::repeats::{RepeatFinder, Repeats};
 use crate::simd::{prefetch, with_simd};
 
 /// `NO_CODE` marks a row that can match nothing, and `NO_SLOT` marks a free entry of the hash table.
@@ -51,6 +52,8 @@ pub(super) struct Index {
     starts: Vec<u32>,
     /// The build rows, ordered by slot. It is empty if they are already in that order.
     rows: Vec<u32>,
+    /// Keys that are slow to hash and compare are looked up once for each probe batch.
+    repeats: RepeatFinder,
 }
 
 /// The probe rows that have a match, and the slot of each.
@@ -146,7 +149,7 @@ impl Index {
         };
         drop(codes);
         let (starts, rows) = list_rows(&of_rows, count);
-        Ok(Self { keys, coding, slots, starts, rows })
+        Ok(Self { keys, coding, slots, starts, rows, repeats: RepeatFinder::default() })
     }
 
     pub fn bytes(&self) -> usize {
@@ -193,6 +196,17 @@ impl Index {
     }
 
     pub fn find(&self, keys: &[ArrayRef]) -> Result<ProbeHits> {
+        let repeats = if matches!(self.coding, Coding::Hash { .. }) { self.repeats.find(keys) } else { None };
+        let Some(Repeats { firsts, like }) = repeats else { return self.find_each(keys) };
+        let mut of_firsts = vec![NO_SLOT; firsts.len()];
+        let hits = self.find_each(&take_arrays(keys, &UInt32Array::from(firsts), None)?)?;
+        hits.rows.iter().zip(hits.slots).for_each(|(&first, slot)| of_firsts[first as usize] = slot);
+        let each = like.iter().map(|&like| of_firsts[like as usize]);
+        let (rows, slots) = (0..).zip(each).filter(|(_, slot)| *slot != NO_SLOT).unzip();
+        Ok(ProbeHits { rows, slots })
+    }
+
+    fn find_each(&self, keys: &[ArrayRef]) -> Result<ProbeHits> {
         let codes = self.coding.codes(keys)?;
         let (mut rows, mut count) = (vec![0; codes.len()], 0);
         let slots = match &self.slots {

@@ -14,6 +14,7 @@ use super::damaged;
 use super::hybrid::{Hybrid, RowSelection};
 use super::pages::Pages;
 use super::plain::{Plain, Storage};
+use super::validity::Validity;
 use crate::simd::with_simd;
 
 enum Values {
@@ -25,8 +26,8 @@ enum Values {
 struct LoadedPage {
     values: Values,
     count: u32,
-    /// Set if the page has NULLs. For each row, and for the page's end, it counts the non-NULL values that come before.
-    before: Option<Vec<u32>>,
+    /// Set if the page has NULLs.
+    validity: Option<Validity>,
 }
 
 pub(super) struct ColumnReader {
@@ -98,15 +99,8 @@ impl ColumnReader {
             }
             _ => return Err(damaged("a page")),
         };
-        let before = levels.filter(|levels| !levels.is_all(1)).map(|levels| {
-            let (mut before, mut count) = (levels.get(&RowSelection::All(0..rows), 0), 0);
-            before.push(0);
-            for entry in &mut before {
-                count += u32::from(std::mem::replace(entry, count) != 0);
-            }
-            before
-        });
-        let count = before.as_ref().map_or(rows, |before| before[rows as usize]);
+        let validity = levels.filter(|levels| !levels.is_all(1)).map(|levels| Validity::new(levels.bits()));
+        let count = validity.as_ref().map_or(rows, |validity| validity.values);
         let values = match (encoding, self.storage) {
             _ if count == 0 => Values::Plain(Plain::new(self.storage, bytes, 0)?),
             (Encoding::PLAIN, Storage::Bit) => Values::Coded(Hybrid::of_bits(bytes, count)?),
@@ -119,7 +113,7 @@ impl ColumnReader {
             }
             _ => return Err(damaged("a page's encoding")),
         };
-        Ok(LoadedPage { values, count, before: before.filter(|_| count < rows) })
+        Ok(LoadedPage { values, count, validity: validity.filter(|_| count < rows) })
     }
 
     pub fn read_dictionary(&mut self) -> Result<()> {
@@ -193,15 +187,9 @@ struct CurrentPage<'a> {
 }
 
 impl CurrentPage<'_> {
-    /// Returns each row's position among the page's values, and the rows' null mask, or `None` if the page has no
-    /// NULLs. A NULL row is given a neighbour's position.
+    /// Returns `None` if the page has no NULLs.
     fn positions(&self, rows: &RowSelection) -> Option<(RowSelection, NullBuffer)> {
-        let before = self.loaded.before.as_ref()?;
-        let at = |row: u32| before[(row - self.first) as usize];
-        Some((
-            RowSelection::Listed(rows.map(|row| at(row).min(self.loaded.count - 1))),
-            rows.map(|row| at(row + 1) > at(row)).into(),
-        ))
+        Some(self.loaded.validity.as_ref()?.positions(rows, self.first))
     }
 }
 

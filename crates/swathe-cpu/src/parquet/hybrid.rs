@@ -3,6 +3,8 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use datafusion::arrow::array::BooleanBufferBuilder;
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::error::Result;
 
 use super::damaged;
@@ -100,6 +102,19 @@ impl Hybrid {
 
     pub fn is_all(&self, number: u32) -> bool {
         self.runs.iter().all(|run| matches!(run.content, Content::Repeated(repeated) if repeated == number))
+    }
+
+    /// All the numbers, if they have one bit each.
+    pub fn bits(&self) -> BooleanBuffer {
+        let mut bits = BooleanBufferBuilder::new(self.runs.last().map_or(0, |run| run.end as usize));
+        for run in &self.runs {
+            let count = (run.end - run.start) as usize;
+            match run.content {
+                Content::Repeated(number) => bits.append_n(count, number != 0),
+                Content::Packed(at) => bits.append_packed_range(0..count, &self.bytes[at as usize..]),
+            }
+        }
+        bits.finish()
     }
 
     /// Returns the numbers at `rows`, which are in ascending order. `base` is the row of the first stored number.

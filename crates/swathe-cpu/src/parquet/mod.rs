@@ -18,6 +18,7 @@ mod pages;
 mod plain;
 mod row_group;
 mod sample;
+mod validity;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;

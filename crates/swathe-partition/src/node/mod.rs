@@ -53,8 +53,9 @@ pub fn split_windows(plan: LogicalPlan) -> Result<LogicalPlan> {
     }
     let mut is_below_limit = false;
     let split = |node: LogicalPlan| {
-        // DataFusion sorts only as many rows for a window as the limit above it needs.
-        let is_limited = std::mem::replace(&mut is_below_limit, matches!(node, LogicalPlan::Limit(_)));
+        // Below a limit, or a filter on ranks, only the rows that are needed get sorted.
+        let limits = matches!(node, LogicalPlan::Limit(_)) || window::keeps_first_ranks(&node);
+        let is_limited = std::mem::replace(&mut is_below_limit, limits);
         Ok(match &node {
             // Its windows read rows that are not there until it runs.
             LogicalPlan::RecursiveQuery(_) => Transformed::new(node, false, TreeNodeRecursion::Jump),

@@ -3,7 +3,10 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr::WindowFunction;
-use datafusion::logical_expr::{Expr, ExprSchemable, Window, WindowFrameBound, WindowFrameUnits};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Window, WindowFrameBound, WindowFrameUnits,
+};
 use swathe_core::windows::{Frame, Function, WindowCall, unfiltered};
 
 use super::expressions::{column_of, has_subquery, without_float_key};
@@ -12,6 +15,8 @@ use crate::ordered::{Running, Statistic};
 use crate::reach::{Reach, tick_of, whole_ticks};
 
 const DAY: i128 = 86_400_000_000_000;
+/// So many rows are soon ranked by one task.
+const FEW_RANKS: i64 = 100_000;
 
 /// Window functions with one ORDER BY and no PARTITION BY.
 #[derive(Clone, Debug)]
@@ -75,6 +80,26 @@ fn whole(value: &ScalarValue) -> Option<i64> {
 
 fn literal(expr: &Expr) -> Option<i64> {
     whole(expr.as_literal()?)
+}
+
+/// Whether `plan` is a filter that keeps the first few ranks of the window below it, which computes only ranks.
+pub(super) fn keeps_first_ranks(plan: &LogicalPlan) -> bool {
+    let LogicalPlan::Filter(filter) = plan else { return false };
+    let LogicalPlan::Window(window) = filter.input.as_ref() else { return false };
+    let is_rank = |call: &Expr| match call.clone().unalias_nested().data {
+        Expr::WindowFunction(call) => {
+            matches!(WindowCall::logical(&call).function, Function::RowNumber | Function::Rank | Function::DenseRank)
+        }
+        _ => false,
+    };
+    let is_bound = |condition: &Expr| match condition {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Lt | Operator::LtEq | Operator::Eq, right }) => {
+            left.try_as_col().is_some_and(|column| !window.input.schema().has_column(column))
+                && literal(right).is_some_and(|rank| rank <= FEW_RANKS)
+        }
+        _ => false,
+    };
+    window.window_expr.iter().all(is_rank) && split_conjunction(&filter.predicate).into_iter().any(is_bound)
 }
 
 /// What `call` needs, and whether rows that tie must share a partition. `None` if it must see all rows.

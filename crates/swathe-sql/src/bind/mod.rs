@@ -22,6 +22,7 @@ mod definitions;
 mod expression;
 mod from;
 mod grouping;
+mod grouping_sets;
 mod items;
 mod joins;
 mod literals;

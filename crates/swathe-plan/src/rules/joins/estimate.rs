@@ -18,6 +18,8 @@ pub(super) struct Origin {
 pub(super) struct ColumnEstimate {
     /// An upper bound on its distinct values, before any filter.
     pub most: f64,
+    /// The rows that are left after any filter.
+    pub rows: f64,
     pub range: Option<(f64, f64)>,
     /// Whether only whole numbers lie in the range.
     pub is_whole: bool,
@@ -36,7 +38,7 @@ pub(super) struct Estimate {
 
 impl ColumnEstimate {
     pub fn unknown(rows: f64) -> Self {
-        Self { most: rows, range: None, is_whole: false, origin: None }
+        Self { most: rows, rows, range: None, is_whole: false, origin: None }
     }
 
     pub fn span(&self) -> Option<f64> {
@@ -47,7 +49,7 @@ impl ColumnEstimate {
 impl Estimate {
     pub fn values(&self, expr: &Expr) -> ColumnEstimate {
         if let Some(column) = expr.downcast_ref::<Column>().and_then(|column| self.columns.get(column.index())) {
-            return column.clone();
+            return ColumnEstimate { rows: self.rows, ..column.clone() };
         }
         match (&expr.children()[..], expr.downcast_ref::<CastExpr>()) {
             ([inner], Some(cast)) if cast.cast_type().is_integer() => self.values(inner),

@@ -68,11 +68,19 @@ impl<'a> Estimator<'a> {
 
     /// The size of the domain shared by `columns` that are joined to one another. For integers, the column that is
     /// sparsest in its range is taken to be a key, and its density is applied to the widest range.
+    ///
+    /// A calendar may span far more days than the facts that are joined to it. If a filter has left so few of its rows
+    /// that they fit in the facts' range, they are taken to lie in it, and the calendar's range does not count.
     pub fn domain(&self, columns: &[ColumnEstimate]) -> f64 {
         match columns.iter().map(ColumnEstimate::span).collect::<Option<Vec<_>>>() {
             Some(spans) => {
                 let density = columns.iter().zip(&spans).map(|(values, span)| values.most / span).fold(1.0, f64::min);
-                density * spans.into_iter().fold(1.0, f64::max)
+                let narrowest = spans.iter().copied().fold(f64::MAX, f64::min);
+                let is_narrowed = |values: &ColumnEstimate, span: f64| {
+                    span > 2.0 * narrowest && values.rows < values.most / 2.0 && values.rows <= narrowest
+                };
+                let counted = columns.iter().zip(spans).filter(|(values, span)| !is_narrowed(values, *span));
+                density * counted.map(|(_, span)| span).fold(1.0, f64::max)
             }
             None => columns.iter().map(|values| self.distinct(values)).fold(f64::MAX, f64::min),
         }
@@ -203,8 +211,13 @@ fn of_source(plan: &Plan) -> Estimate {
             .and_then(|known| Some((number(known.min_value.get_value()?)?, number(known.max_value.get_value()?)?)));
         let is_whole =
             schema.field(column).data_type().is_integer() || *schema.field(column).data_type() == DataType::Date32;
-        let mut values =
-            ColumnEstimate { most: rows, range, is_whole, origin: Some(Origin { scan: Arc::clone(plan), column }) };
+        let mut values = ColumnEstimate {
+            most: rows,
+            rows,
+            range,
+            is_whole,
+            origin: Some(Origin { scan: Arc::clone(plan), column }),
+        };
         values.most = values.span().map_or(rows, |span| span.min(rows));
         values
     };
