@@ -2,6 +2,7 @@
 //! `needs.rs` sets up everything else, for the tests that ask.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod analytics;
 mod api;
 mod binary;
 mod caching;

@@ -250,6 +250,7 @@ async fn windows() {
         let (order, numbered) = bench.pick(select(&[
             ("tiny DESC, id ROWS UNBOUNDED PRECEDING", ", row_number() OVER w"),
             ("id DESC", ", row_number() OVER w"),
+            ("id ROWS BETWEEN 3 PRECEDING AND 1 FOLLOWING", ", lag(line, 2) OVER w, max(word) OVER w"),
             ("tiny", ""),
             ("flag NULLS FIRST, few DESC", ""),
             ("day GROUPS UNBOUNDED PRECEDING", ""),

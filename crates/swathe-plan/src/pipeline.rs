@@ -36,8 +36,8 @@ use swathe_core::{ComputeOnce, Demand, Layouts, Placed, Plan, PlannedSubtree, Sa
 use crate::Engine;
 use crate::analysis::{CheckNumbersAndCasts, CompareWithoutLoss, DistinctJoinNames};
 use crate::rules::{
-    ExtractJoinKeys, GroupDistinctValues, LookUpWholeWindows, OrderJoins, RunsOn, UseStoredOrder, add_null_safe_keys,
-    avoid_shuffles, limit_ranks, order_floats, sharing,
+    DropUnmatchedPadding, ExtractJoinKeys, GroupDistinctValues, LookUpWholeWindows, OrderJoins, RunsOn, UseStoredOrder,
+    add_null_safe_keys, avoid_shuffles, limit_ranks, order_floats, sharing,
 };
 use crate::stages::{MergeUnsafeProbes, ShuffleUnsafeBroadcasts};
 use crate::workarounds::{
@@ -225,7 +225,8 @@ fn logical_rules(extensions: &Extensions) -> Vec<LogicalRule> {
         Arc::new(UnlessWide(eliminate_cross_join::EliminateCrossJoin::new())),
         Arc::new(eliminate_limit::EliminateLimit::new()),
         Arc::new(propagate_empty_relation::PropagateEmptyRelation::new()),
-        // Ours, around DataFusion's `EliminateOuterJoin`.
+        // Ours, both: beside and around DataFusion's `EliminateOuterJoin`.
+        Arc::new(DropUnmatchedPadding),
         Arc::new(NarrowOuterJoins::default()),
         Arc::new(push_down_limit::PushDownLimit::new()),
         // Ours, around DataFusion's `PushDownFilter`.

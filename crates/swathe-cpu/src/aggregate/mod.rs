@@ -37,13 +37,11 @@ use table::GroupTable;
 
 /// Once a partial aggregation has this many groups, it checks whether keeping them is worthwhile.
 const MANY_GROUPS: usize = 100_000;
-/// A table of this size misses the cache on most lookups. It is given up if this share of the rows still start a group.
+/// A table of this size misses the cache on most lookups. It is emptied if this share of the rows still start a group.
 const LARGE_TABLE_BYTES: usize = 32 << 20;
 const MANY_NEW_GROUPS: f64 = 0.4;
-/// A partial aggregation then starts a new table, unless the share is this high.
-const MOSTLY_NEW_GROUPS: f64 = 0.75;
-/// After giving up, a partial aggregation passes on this many times the rows that it has seen. It then tries again with a
-/// table that may be as many times larger.
+/// If a partial aggregation has not halved the rows by then, it passes on this many times the rows that it has seen. It
+/// then tries again with a table that may be as many times larger.
 const BACKOFF: usize = 16;
 /// Spilled groups are bucketed at most this many times. If a bucket still does not fit, the query fails.
 const MAX_LEVELS: usize = 4;
@@ -152,9 +150,9 @@ impl Aggregate {
             let is_useless = table.groups.len() >= MANY_GROUPS.saturating_mul(patience)
                 && !table.groups.is_dense()
                 && self.converts_rows
-                && table.groups.len() > table.rows / 10 * 9;
+                && table.groups.len() > table.rows / 5 * 4;
             let is_large = !is_clustered && self.outgrows(&table, LARGE_TABLE_BYTES.saturating_mul(patience));
-            let gives_up = is_useless || is_large && table.new_share() > MOSTLY_NEW_GROUPS;
+            let gives_up = is_useless || is_large && table.groups.len() > table.rows / 2;
             if gives_up {
                 (skips_until, patience) = (seen.saturating_mul(BACKOFF), patience.saturating_mul(BACKOFF));
             }

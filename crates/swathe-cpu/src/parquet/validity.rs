@@ -33,21 +33,30 @@ impl Validity {
     /// must have a value. `base` is the page's first row.
     pub fn positions(&self, rows: &RowSelection, base: u32) -> (RowSelection, NullBuffer) {
         let mut positions = vec![0; rows.len()];
-        let position = |row: u32| self.values_before(row - base).min(self.values - 1);
-        let is_valid = with_simd(|| match rows {
+        let is_valid = match rows {
             RowSelection::All(range) => {
-                for (at, row) in positions.iter_mut().zip(range.clone()) {
-                    *at = position(row);
+                let is_valid = self.bits.slice((range.start - base) as usize, range.len());
+                let mut next = self.values_before(range.start - base);
+                for (positions, word) in positions.chunks_mut(64).zip(is_valid.bit_chunks().iter_padded()) {
+                    for (bit, position) in positions.iter_mut().enumerate() {
+                        *position = next.min(self.values - 1);
+                        next += (word >> bit & 1) as u32;
+                    }
                 }
-                self.bits.slice((range.start - base) as usize, range.len())
+                is_valid
             }
             RowSelection::Listed(rows) => {
-                for (at, &row) in positions.iter_mut().zip(rows) {
-                    *at = position(row);
-                }
+                with_simd(
+                    #[inline(always)]
+                    || {
+                        for (position, row) in positions.iter_mut().zip(rows) {
+                            *position = self.values_before(row - base).min(self.values - 1);
+                        }
+                    },
+                );
                 BooleanBuffer::collect_bool(rows.len(), |at| self.bits.value((rows[at] - base) as usize))
             }
-        });
+        };
         (RowSelection::Listed(positions), is_valid.into())
     }
 }

@@ -54,7 +54,8 @@ pub fn split_windows(plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut is_below_limit = false;
     let split = |node: LogicalPlan| {
         // Below a limit, or a filter on ranks, only the rows that are needed get sorted.
-        let limits = matches!(node, LogicalPlan::Limit(_)) || window::keeps_first_ranks(&node);
+        let passes_limit_on = is_below_limit && !std::ptr::eq(window::without_projection(&node), &node);
+        let limits = matches!(node, LogicalPlan::Limit(_)) || window::keeps_first_ranks(&node) || passes_limit_on;
         let is_limited = std::mem::replace(&mut is_below_limit, limits);
         Ok(match &node {
             // Its windows read rows that are not there until it runs.

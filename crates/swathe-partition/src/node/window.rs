@@ -82,10 +82,18 @@ fn literal(expr: &Expr) -> Option<i64> {
     whole(expr.as_literal()?)
 }
 
+/// The input of `plan`, if `plan` only picks columns.
+pub(super) fn without_projection(plan: &LogicalPlan) -> &LogicalPlan {
+    match plan {
+        LogicalPlan::Projection(picks) if picks.expr.iter().all(|pick| pick.try_as_col().is_some()) => &picks.input,
+        other => other,
+    }
+}
+
 /// Whether `plan` is a filter that keeps the first few ranks of the window below it, which computes only ranks.
 pub(super) fn keeps_first_ranks(plan: &LogicalPlan) -> bool {
     let LogicalPlan::Filter(filter) = plan else { return false };
-    let LogicalPlan::Window(window) = filter.input.as_ref() else { return false };
+    let LogicalPlan::Window(window) = without_projection(&filter.input) else { return false };
     let is_rank = |call: &Expr| match call.clone().unalias_nested().data {
         Expr::WindowFunction(call) => {
             matches!(WindowCall::logical(&call).function, Function::RowNumber | Function::Rank | Function::DenseRank)

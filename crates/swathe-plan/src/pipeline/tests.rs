@@ -94,6 +94,7 @@ fn logical_rules_follow_datafusion() {
         KeepRepeatedProjections.name(),
         ShareEqualWindows.name(),
         LookUpWholeWindows.name(),
+        DropUnmatchedPadding.name(),
         "drop_unused_steps",
     ];
     let left_out = [
