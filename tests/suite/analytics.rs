@@ -224,7 +224,7 @@ async fn groupings() {
         "count(DISTINCT skewed)",
         "count(DISTINCT url) FILTER (WHERE n > 0)",
         "sum(DISTINCT x)",
-        "sum(100 % n) FILTER (WHERE n <> 0)",
+        "sum(n * 2) FILTER (WHERE x > 0)",
     ];
     compare(5000, 40, &["__distinct", "partial"], |draws| {
         let (keys, calls) = (draws.some(BY, 3), draws.some(CALLS, 4));

@@ -149,14 +149,12 @@ async fn groups_that_a_subquery_has_made_are_not_made_again() {
     let mut oracle = star(folder.path());
     let sums = |of: &str| format!("(SELECT item, CAST(sum({of}) AS BIGINT) AS n FROM fact GROUP BY item) f");
     let best = |own, others| format!("SELECT * FROM {} WHERE n >= (SELECT max(n) FROM {})", sums(own), sums(others));
-    // With little memory the rows are not kept.
-    for (memory, scans) in [(swathe::ByteSize::gb(1), 1), (swathe::ByteSize::kb(200), 2)] {
+    for memory in [swathe::ByteSize::gb(1), swathe::ByteSize::kb(200)] {
         let session = LOCAL.builder().data(folder.path()).memory_limit(memory).build().await.unwrap();
-        for (sql, scans) in [(best("n", "n"), scans), (best("n + 1", "n"), 2)] {
+        for (sql, is_shared) in [(best("n", "n"), true), (best("n + 1", "n"), false)] {
             assert_eq!(query(&session, &sql).await, oracle.query(&sql));
-            let plan = explain(&session, &format!("ANALYZE {sql}")).await;
-            let read = plan.lines().filter(|line| line.contains("/fact/") && line.contains("(rows=200000"));
-            assert_eq!(read.count(), scans, "{plan}");
+            let plan = explain(&session, &sql).await;
+            assert_eq!(plan.contains("computed once for all readers"), is_shared, "{plan}");
         }
     }
 }

@@ -32,7 +32,7 @@ async fn spill_and_agree(mode: Mode, queries: impl IntoIterator<Item = String>) 
 #[tokio::test(flavor = "multi_thread")]
 async fn distinct_aggregates_and_percentiles_of_a_large_group() {
     let calls = [
-        "count(DISTINCT text), count(DISTINCT n), sum(DISTINCT n), avg(DISTINCT x), max(id)",
+        "count(DISTINCT text), count(DISTINCT n), sum(DISTINCT n), avg(DISTINCT x), max(id), median(n * 2)",
         "median(x), median(DISTINCT x), percentile_cont(x, 0.3), count(DISTINCT text) FILTER (WHERE tie > 0), count(*)",
     ];
     let queries = calls

@@ -10,9 +10,7 @@ use datafusion_functions_aggregate_common::aggregate::groups_accumulator::Groups
 
 use super::text_extremes::TextExtremes;
 use super::{Aggregate, InputExprs};
-use crate::Expr;
 use crate::batches::{batch_of, evaluate, passing};
-use crate::expressions::may_fail;
 use crate::groups::Groups;
 
 pub(super) struct GroupTable<'a> {
@@ -42,16 +40,9 @@ fn accumulator(function: &Arc<AggregateFunctionExpr>, has_keys: bool) -> Result<
 impl InputExprs {
     /// The arguments of one function, and the rows that its FILTER keeps.
     fn values(&self, function: usize, batch: &RecordBatch) -> Result<(Vec<ArrayRef>, Option<BooleanArray>)> {
-        let arguments = &self.arguments[function];
-        let Some(filter) = self.filters[function].as_ref().filter(|_| !self.is_states) else {
-            return Ok((evaluate(arguments, batch)?, None));
-        };
-        let kept = BooleanArray::from(passing(filter, batch)?);
-        if !arguments.iter().any(may_fail) {
-            return Ok((evaluate(arguments, batch)?, Some(kept)));
-        }
-        let of_kept = |argument: &Expr| argument.evaluate_selection(batch, &kept)?.into_array(batch.num_rows());
-        Ok((arguments.iter().map(of_kept).collect::<Result<_>>()?, Some(kept)))
+        let filter = self.filters[function].as_ref().filter(|_| !self.is_states);
+        let kept = filter.map(|filter| passing(filter, batch)).transpose()?;
+        Ok((evaluate(&self.arguments[function], batch)?, kept.map(BooleanArray::from)))
     }
 }
 

@@ -3,31 +3,35 @@
 //! 1. Rows are sorted as they arrive, in runs of a few megabytes.
 //! 2. `ranges` cuts all runs at the same keys. The pieces of one range are put together, sorted and emitted.
 //!
-//! So the rows are held once, and nothing reads them in a random order. If they do not fit in memory, they are handed to
-//! DataFusion's external sort.
+//! So the rows are held once, and nothing reads them in a random order. Whenever memory is full, the second pass writes
+//! its rows to disk as one long run. `merge` then makes the ranges from those.
 
+mod merge;
 mod ranges;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{SortOptions, concat_batches, filter_record_batch, take, take_arrays};
+use datafusion::arrow::compute::{concat_batches, filter_record_batch, take, take_arrays};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr, ScalarFunctionExpr};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use futures::TryStreamExt;
 use futures::future::BoxFuture;
-use futures::{StreamExt, TryStreamExt, stream};
+use swathe_core::buffer::share_of_memory;
 use swathe_core::order::{has_digits, prefixes, sorted_rows};
 use swathe_core::spill::SpillFile;
-use swathe_core::{Plan, floats};
+use swathe_core::{Plan, floats, partitions};
 
 use crate::Expr;
-use crate::batches::{Batches, batch_of, bytes_of, compact, compact_batch, evaluate};
+use crate::batches::{BatchSize, Coalescer, batch_of, bytes_of, compact, compact_batch, evaluate};
 use crate::operator::{Operator, OperatorTask, Output, yield_if_due};
-use ranges::ranges;
+use merge::{Merge, SpilledRun};
+use ranges::{Keys, ranges};
 
 /// For fewer rows DataFusion's top-k is used, which tells the scans below it what cannot win.
 const LARGE_TOP_ROWS: usize = 20_000;
@@ -39,6 +43,7 @@ const RUNS_PER_DOUBLING: usize = 200;
 const MAX_RUN_BYTES: usize = 256 << 20;
 /// Sorting one run or range holds this many copies of it.
 const COPIES: usize = 4;
+const MAX_MERGED_RUNS: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct Sort {
@@ -92,7 +97,7 @@ impl Sort {
         Ok(LexOrdering::new(order).map(|order| Self { computed, schema: Arc::new(Schema::new(fields)), order, fetch }))
     }
 
-    fn keys(&self, rows: &RecordBatch) -> Result<Vec<(ArrayRef, SortOptions)>> {
+    fn keys(&self, rows: &RecordBatch) -> Result<Keys> {
         self.order.iter().map(|key| Ok((key.expr.evaluate(rows)?.into_array(rows.num_rows())?, key.options))).collect()
     }
 
@@ -114,78 +119,133 @@ impl Sort {
         batch_of(&self.schema, columns.collect::<Result<_>>()?, order.len())
     }
 
-    /// The first `count` rows of `runs`, as runs that follow one another.
-    async fn first_rows(&self, runs: &[RecordBatch], mut count: usize) -> Result<Vec<RecordBatch>> {
-        let mut kept = Vec::new();
-        for pieces in ranges(runs, |rows| self.keys(rows))? {
-            if count == 0 {
-                break;
+    /// Sorts each of `ranges` in turn, and gives the rows that are wanted in batches of `size`.
+    fn batches<'a>(
+        &'a self,
+        ranges: impl Iterator<Item = Result<Vec<RecordBatch>>> + Send + 'a,
+        size: BatchSize,
+    ) -> impl Iterator<Item = Result<RecordBatch>> + Send + 'a {
+        let (mut ranges, mut wanted) = (ranges, self.fetch.unwrap_or(usize::MAX));
+        let mut range = None::<(RecordBatch, UInt32Array, usize)>;
+        let mut next = move || {
+            if wanted > 0 && range.as_ref().is_none_or(|(_, order, _)| order.is_empty()) {
+                range = None;
+                let joined = ranges.next().map(|pieces| self.joined(&pieces?)).transpose()?;
+                range = joined.map(|(rows, order)| (rows.clone(), order, size.rows_like(&rows)));
             }
-            let run = self.run_of(&pieces)?;
-            kept.push(run.slice(0, count.min(run.num_rows())));
-            count = count.saturating_sub(run.num_rows());
-            yield_if_due().await;
-        }
-        Ok(kept)
+            let Some((rows, order, most)) = range.as_mut().filter(|_| wanted > 0) else { return Ok(None) };
+            let count = order.len().min(*most).min(wanted);
+            let columns = take_arrays(rows.columns(), &order.slice(0, count), None)?.into_iter().map(compact).collect();
+            (*order, wanted) = (order.slice(count, order.len() - count), wanted - count);
+            batch_of(&self.schema, columns, count).map(Some)
+        };
+        std::iter::from_fn(move || next().transpose())
     }
 
-    async fn emit(&self, runs: &[RecordBatch], task: &OperatorTask, output: &mut Output) -> Result<()> {
-        let (mut wanted, width) = (self.fetch.unwrap_or(usize::MAX), output.schema.fields().len());
-        for pieces in ranges(runs, |rows| self.keys(rows))? {
-            if wanted == 0 {
-                break;
-            }
-            let (rows, order) = self.joined(&pieces)?;
-            let (count, step) = (order.len().min(wanted), task.batch_size().rows_like(&rows));
-            for first in (0..count).step_by(step) {
-                let picked = order.slice(first, step.min(count - first));
-                let columns = take_arrays(&rows.columns()[..width], &picked, None)?.into_iter().map(compact).collect();
-                output.push(batch_of(&output.schema, columns, picked.len())?).await?;
-            }
-            wanted -= count;
+    async fn emit(&self, batches: impl Iterator<Item = Result<RecordBatch>>, output: &mut Output) -> Result<()> {
+        let given = Vec::from_iter(0..output.schema.fields().len());
+        for batch in batches {
+            let (_, columns, count) = batch?.project(&given)?.into_parts();
+            output.push(batch_of(&output.schema, columns, count)?).await?;
             yield_if_due().await;
         }
         Ok(())
     }
 
-    /// Writes `held` to disk, so that the external sort starts with all of the memory.
-    fn spilled(&self, held: Vec<RecordBatch>, task: &OperatorTask) -> Result<Batches> {
-        let (mut file, mut pieces) = (SpillFile::new(&task.context.runtime_env())?, Vec::new());
-        for rows in held.into_iter().flat_map(|run| task.batch_size().slices(run)) {
-            pieces.push(file.write(&compact_batch(&rows)?)?);
+    /// Merges `spilled`, in several passes if one batch of each run does not fit in memory.
+    async fn merge(&self, mut spilled: VecDeque<SpilledRun>, task: &OperatorTask, output: &mut Output) -> Result<()> {
+        let (keys_of, memory) = (|rows: &RecordBatch| self.keys(rows), task.memory("a sort"));
+        let batch_bytes = spilled.iter().flatten().map(|batch| batch.bytes).max().unwrap_or(1);
+        let room = share_of_memory(&task.context.runtime_env(), 2 * COPIES * partitions(&task.inputs[0]));
+        let width = (room / batch_bytes).clamp(2, MAX_MERGED_RUNS).min(spilled.len());
+        memory.grow(width * batch_bytes);
+        while spilled.len() > width {
+            let mut file = SpillFile::new(&task.context.runtime_env())?;
+            for _ in 0..spilled.len().div_ceil(width) {
+                let runs = Merge::new(spilled.drain(..width.min(spilled.len())), &keys_of);
+                spilled.push_back(spill(self.batches(runs, spilled_size(task)), &mut file, task).await?);
+                if spilled.len() <= width {
+                    break;
+                }
+            }
         }
-        task.spilled_bytes.add(pieces.iter().map(|piece| piece.bytes).sum());
-        Ok(stream::iter(pieces).map(|piece| piece.read()).boxed())
+        self.emit(self.batches(Merge::new(spilled, &keys_of), task.batch_size()), output).await
+    }
+}
+
+/// A merge holds many batches, so they are smaller than others.
+fn spilled_size(task: &OperatorTask) -> BatchSize {
+    BatchSize { bytes: task.batch_size().bytes / 8, ..task.batch_size() }
+}
+
+async fn spill(
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+    file: &mut SpillFile,
+    task: &OperatorTask,
+) -> Result<SpilledRun> {
+    let (mut run, size) = (SpilledRun::new(), spilled_size(task));
+    let mut small = None;
+    for batch in batches {
+        let batch = batch?;
+        for ready in small.get_or_insert_with(|| Coalescer::new(batch.schema(), size)).push(batch)? {
+            run.push_back(file.write(&ready)?);
+        }
+        yield_if_due().await;
+    }
+    if let Some(rest) = small.map(|mut small| small.take()).transpose()?.flatten() {
+        run.push_back(file.write(&rest)?);
+    }
+    task.spilled_bytes.add(run.iter().map(|batch| batch.bytes).sum());
+    Ok(run)
+}
+
+/// The rows that are in memory.
+#[derive(Default)]
+struct Held {
+    runs: Vec<RecordBatch>,
+    run_bytes: usize,
+    run_rows: usize,
+    /// Batches that are to become the next run.
+    waiting: Vec<RecordBatch>,
+    waiting_bytes: usize,
+}
+
+impl Held {
+    fn add_run(&mut self, run: RecordBatch) {
+        (self.run_bytes, self.run_rows) = (self.run_bytes + bytes_of(&run), self.run_rows + run.num_rows());
+        self.runs.push(run);
     }
 
-    async fn sort_on_disk(&self, rows: Batches, task: &OperatorTask, output: &mut Output) -> Result<()> {
-        let (mut wanted, width) = (self.fetch.unwrap_or(usize::MAX), output.schema.fields().len());
-        let mut sorted = task.sorted(&self.schema, rows, self.order.clone())?;
-        while wanted > 0
-            && let Some(batch) = sorted.try_next().await?
-        {
-            let batch = batch.slice(0, batch.num_rows().min(wanted));
-            wanted -= batch.num_rows();
-            output.push(batch_of(&output.schema, batch.columns()[..width].to_vec(), batch.num_rows())?).await?;
+    fn end_run(&mut self, sort: &Sort) -> Result<()> {
+        let waiting = std::mem::take(&mut self.waiting);
+        self.waiting_bytes = 0;
+        if !waiting.is_empty() {
+            self.add_run(sort.run_of(&waiting)?);
         }
         Ok(())
+    }
+
+    /// Takes all rows, as [`ranges`] wants them. A single run is one range, and need not be sorted twice.
+    fn take(&mut self, sort: &Sort) -> Result<Vec<RecordBatch>> {
+        if self.runs.is_empty() && !self.waiting.is_empty() {
+            self.runs.push(concat_batches(&sort.schema, &std::mem::take(&mut self.waiting))?);
+        }
+        self.end_run(sort)?;
+        Ok(std::mem::take(self).runs)
     }
 }
 
 impl Operator for Sort {
     fn run<'a>(&'a self, task: &'a OperatorTask, output: &'a mut Output) -> BoxFuture<'a, Result<()>> {
-        let (computed, schema) = (self.computed.clone(), Arc::clone(&self.schema));
-        let with_keys = move |batch: Result<RecordBatch>| {
-            let batch = batch?;
-            batch_of(&schema, [batch.columns(), &evaluate(&computed, &batch)?].concat(), batch.num_rows())
-        };
         Box::pin(async move {
-            let (mut input, memory) = (task.read(0, task.partition)?.map(with_keys), task.memory("a sort"));
-            let (mut runs, mut run_bytes, mut run_rows) = (Vec::new(), 0, 0);
-            let (mut waiting, mut waiting_bytes) = (Vec::new(), 0);
+            let (mut input, memory) = (task.read(0, task.partition)?, task.memory("a sort"));
+            let (keys_of, size) = (|rows: &RecordBatch| self.keys(rows), task.batch_size());
+            let (mut held, mut spilled, mut file) = (Held::default(), VecDeque::new(), None);
             // Once `fetch` rows are known to sort no later than this prefix, rows after it are dropped.
             let mut bound = None;
-            while let Some(mut batch) = input.try_next().await? {
+            while let Some(batch) = input.try_next().await? {
+                let columns = [batch.columns(), &evaluate(&self.computed, &batch)?].concat();
+                let mut batch = batch_of(&self.schema, columns, batch.num_rows())?;
                 if let Some(bound) = bound {
                     let passes: Vec<_> = self.prefixes(&batch)?.into_iter().map(|prefix| prefix <= bound).collect();
                     batch = filter_record_batch(&batch, &BooleanArray::from(passes))?;
@@ -194,35 +254,42 @@ impl Operator for Sort {
                     continue;
                 }
                 let batch = compact_batch(&batch)?;
-                waiting_bytes += bytes_of(&batch) + ENTRY_BYTES * batch.num_rows();
-                waiting.push(batch);
-                let full = (task.batch_size().bytes / 2).max(run_bytes / RUNS_PER_DOUBLING).min(MAX_RUN_BYTES);
-                let spare = COPIES * if runs.is_empty() { waiting_bytes } else { waiting_bytes.max(full) };
-                if memory.try_resize(run_bytes + spare).is_err() {
-                    runs.append(&mut waiting);
-                    let rows = self.spilled(runs, task)?.chain(input).boxed();
-                    drop(memory);
-                    return self.sort_on_disk(rows, task, output).await;
-                } else if waiting_bytes < full {
-                    continue;
+                held.waiting_bytes += bytes_of(&batch) + ENTRY_BYTES * batch.num_rows();
+                held.waiting.push(batch);
+                let full = (size.bytes / 2).max(held.run_bytes / RUNS_PER_DOUBLING).min(MAX_RUN_BYTES);
+                let spare = COPIES * held.waiting_bytes.max(if held.runs.is_empty() { 0 } else { full });
+                let fits = memory.try_resize(held.run_bytes + spare).is_ok();
+                if !fits && held.run_bytes + held.waiting_bytes >= full {
+                    let file = match &mut file {
+                        Some(file) => file,
+                        None => file.insert(SpillFile::new(&task.context.runtime_env())?),
+                    };
+                    let runs = held.take(self)?;
+                    spilled.push_back(
+                        spill(self.batches(ranges(&runs, &keys_of)?, spilled_size(task)), file, task).await?,
+                    );
+                    memory.free();
+                } else if held.waiting_bytes >= full {
+                    held.end_run(self)?;
                 }
-                let run = self.run_of(&std::mem::take(&mut waiting))?;
-                (run_bytes, run_rows, waiting_bytes) = (run_bytes + bytes_of(&run), run_rows + run.num_rows(), 0);
-                runs.push(run);
-                if let Some(fetch) = self.fetch.filter(|fetch| run_rows / 3 >= *fetch) {
-                    runs = self.first_rows(&runs, fetch).await?;
-                    (run_bytes, run_rows) = (runs.iter().map(bytes_of).sum(), fetch);
-                    bound = runs.last().map(|last| self.prefixes(last)).transpose()?.and_then(|mut all| all.pop());
+                if self.fetch.is_some_and(|fetch| held.run_rows / 3 >= fetch) {
+                    let runs = held.take(self)?;
+                    for batch in self.batches(ranges(&runs, &keys_of)?, BatchSize { rows: usize::MAX, bytes: full }) {
+                        held.add_run(batch?);
+                        yield_if_due().await;
+                    }
+                    bound = held.runs.last().map(|last| self.prefixes(last)).transpose()?.and_then(|mut all| all.pop());
                 }
             }
             drop(input);
-            if runs.is_empty() && !waiting.is_empty() {
-                // A single run is one range, and need not be sorted twice.
-                runs.push(concat_batches(&self.schema, &std::mem::take(&mut waiting))?);
-            } else if !waiting.is_empty() {
-                runs.push(self.run_of(&std::mem::take(&mut waiting))?);
-            }
-            self.emit(&runs, task, output).await
+            let runs = held.take(self)?;
+            let Some(mut file) = file else {
+                return self.emit(self.batches(ranges(&runs, &keys_of)?, size), output).await;
+            };
+            spilled
+                .push_back(spill(self.batches(ranges(&runs, &keys_of)?, spilled_size(task)), &mut file, task).await?);
+            drop((runs, memory, file));
+            self.merge(spilled, task, output).await
         })
     }
 }

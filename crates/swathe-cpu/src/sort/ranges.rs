@@ -3,33 +3,56 @@
 //! The splitters are sampled from the runs at regular steps. Rows with equal keys are ordered by their run and position,
 //! so a common key is divided like any other.
 
-use std::cmp::Ordering;
+use std::ops::Range;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array, make_comparator};
+use datafusion::arrow::array::{ArrayRef, DynComparator, RecordBatch, UInt32Array, make_comparator};
 use datafusion::arrow::compute::{SortOptions, concat, take};
 use datafusion::error::Result;
 use swathe_core::order::sorted_rows;
 
-type Keys = Vec<(ArrayRef, SortOptions)>;
+pub(super) type Keys = Vec<(ArrayRef, SortOptions)>;
+pub(super) type KeysOf<'a> = &'a (dyn Fn(&RecordBatch) -> Result<Keys> + Sync);
+
+/// Compares sorted rows with some others.
+pub(super) struct RowOrder(Vec<DynComparator>);
+
+impl RowOrder {
+    pub fn new(sorted: Keys, others: &Keys) -> Result<Self> {
+        let pairs = sorted.into_iter().zip(others);
+        let orders = pairs.map(|((own, options), (other, _))| make_comparator(&own, other, options));
+        Ok(Self(orders.collect::<Result<_, _>>()?))
+    }
+
+    /// The first of `rows` that does not come before the row `other`. `wins_tie` decides for a row with equal keys.
+    pub fn rows_before(&self, mut rows: Range<usize>, other: usize, wins_tie: impl Fn(usize) -> bool) -> usize {
+        while !rows.is_empty() {
+            let middle = rows.start.midpoint(rows.end);
+            let by_keys = self.0.iter().map(|order| order(middle, other)).find(|order| order.is_ne());
+            let is_before = by_keys.map_or_else(|| wins_tie(middle), |order| order.is_lt());
+            rows = if is_before { middle + 1..rows.end } else { rows.start..middle };
+        }
+        rows.start
+    }
+}
 
 /// Gives the pieces of each range in turn, and no range that is empty. A single run need not be sorted.
-pub(super) fn ranges(
-    runs: &[RecordBatch],
-    keys_of: impl Fn(&RecordBatch) -> Result<Keys>,
-) -> Result<impl Iterator<Item = Vec<RecordBatch>>> {
+pub(super) fn ranges<'a>(
+    runs: &'a [RecordBatch],
+    keys_of: KeysOf,
+) -> Result<impl Iterator<Item = Result<Vec<RecordBatch>>> + use<'a>> {
     let cuts = match runs {
         [] | [_] => runs.iter().map(|run| vec![0, run.num_rows()]).collect(),
-        _ => cuts(runs, &keys_of)?,
+        _ => cuts(runs, keys_of)?,
     };
     let pieces = move |range: usize| {
         let rows = runs.iter().zip(&cuts).filter(|(_, cuts)| cuts[range] < cuts[range + 1]);
         rows.map(|(run, cuts)| run.slice(cuts[range], cuts[range + 1] - cuts[range])).collect::<Vec<_>>()
     };
-    Ok((0..runs.len()).map(pieces).filter(|pieces| !pieces.is_empty()))
+    Ok((0..runs.len()).map(pieces).filter(|pieces| !pieces.is_empty()).map(Ok))
 }
 
 /// For each run, where each range starts in it, and then its length.
-fn cuts(runs: &[RecordBatch], keys_of: &dyn Fn(&RecordBatch) -> Result<Keys>) -> Result<Vec<Vec<usize>>> {
+fn cuts(runs: &[RecordBatch], keys_of: KeysOf) -> Result<Vec<Vec<usize>>> {
     // A range's size is off by less than a step for each run, so it is at most twice the mean.
     let step = (runs.iter().map(RecordBatch::num_rows).sum::<usize>() / runs.len().pow(2)).max(1);
     let (mut places, mut sampled) = (Vec::new(), Vec::new());
@@ -47,20 +70,10 @@ fn cuts(runs: &[RecordBatch], keys_of: &dyn Fn(&RecordBatch) -> Result<Keys>) ->
     let splitters = Vec::from_iter((1..runs.len()).map(|range| order[range * order.len() / runs.len()] as usize));
 
     let cut_run = |(number, run): (usize, &RecordBatch)| {
-        let pairs = keys_of(run)?.into_iter().zip(&sample);
-        let orders = pairs.map(|((own, options), (sample, _))| make_comparator(&own, sample, options));
-        let (orders, mut cuts) = (orders.collect::<Result<Vec<_>, _>>()?, vec![0]);
+        let (order, mut cuts) = (RowOrder::new(keys_of(run)?, &sample)?, vec![0]);
         for &splitter in &splitters {
-            let (mut low, mut high) = (cuts[cuts.len() - 1], run.num_rows());
-            while low < high {
-                let middle = low.midpoint(high);
-                let by_keys = orders.iter().map(|order| order(middle, splitter)).find(|order| order.is_ne());
-                match by_keys.unwrap_or_else(|| (number, middle).cmp(&places[splitter])) {
-                    Ordering::Less => low = middle + 1,
-                    _ => high = middle,
-                }
-            }
-            cuts.push(low);
+            let rest = cuts[cuts.len() - 1]..run.num_rows();
+            cuts.push(order.rows_before(rest, splitter, |row| (number, row) < places[splitter]));
         }
         cuts.push(run.num_rows());
         Ok(cuts)

@@ -14,6 +14,7 @@ use swathe_core::order::has_digits;
 use swathe_core::wide;
 
 use super::lookups::{Names, is_plain_scan, is_repeatable, look_up, name};
+use crate::analysis::guarded_by_filter;
 
 #[derive(Debug)]
 pub(crate) struct LookUpWholeWindows;
@@ -26,7 +27,8 @@ fn as_aggregate(call: &Expr) -> Option<(Vec<Expr>, Expr)> {
         window.params;
     let is_whole = window_frame.start_bound.is_unbounded() && window_frame.end_bound.is_unbounded();
     let aggregate = AggregateFunction::new_udf(function, args, distinct, filter, Vec::new(), null_treatment);
-    (is_whole && order_by.is_empty() && is_repeatable(call)).then(|| (partition_by, Expr::AggregateFunction(aggregate)))
+    (is_whole && order_by.is_empty() && is_repeatable(call))
+        .then(|| (partition_by, Expr::AggregateFunction(guarded_by_filter(aggregate))))
 }
 
 /// A plain scan that has the rows of `plan`, and its `columns`. `None` also if the rows are sorted by `keys` anyway.
