@@ -201,7 +201,9 @@ def query_name(text: str) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="a folder with a folder of Parquet files for each table")
+    parser.add_argument(
+        "--data", type=Path, required=True, help="a folder with a folder of Parquet files for each table"
+    )
     parser.add_argument("--swathe", default="swathe", help="the binary, from a release build")
     usual = [*PEERS[:3], *list(SWATHE_FLAGS)[:4]]
     parser.add_argument("--engines", nargs="+", choices=[*PEERS, *SWATHE_FLAGS], default=usual)

@@ -7,15 +7,16 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{
-    BinaryExpr, Case, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, WindowFunctionDefinition, cast, lit,
+    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, WindowFunctionDefinition, cast, lit,
 };
 use datafusion::logical_expr_common::type_coercion::binary::BinaryTypeCoercer;
 use datafusion::optimizer::AnalyzerRule;
 use swathe_core::casts::{Convert, decimal_parts, is_transparent};
 use swathe_core::numbers::arithmetic::CHECKED;
 use swathe_core::numbers::own_aggregate;
+
+use crate::rules::guarded_by_filter;
 
 /// Bounds are doubles, so a result is safe only well within its type.
 const MARGIN: f64 = 0.99;
@@ -71,22 +72,6 @@ fn check(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         }
         other => return Ok(Transformed::no(other)),
     }))
-}
-
-/// `call`, with its arguments computed only for the rows that its FILTER keeps, so that no other row can make them fail.
-pub(crate) fn guarded_by_filter(mut call: AggregateFunction) -> AggregateFunction {
-    let Some(filter) = call.params.filter.clone().filter(|filter| !filter.is_volatile()) else { return call };
-    let needs_guard = |value: &Expr| match value {
-        Expr::Column(_) => false,
-        Expr::Case(Case { expr: None, when_then_expr, else_expr: None }) if when_then_expr.len() == 1 => {
-            when_then_expr[0].0 != filter
-        }
-        other => other.any_column_refs(),
-    };
-    for value in call.params.args.iter_mut().filter(|value| needs_guard(value)) {
-        *value = Expr::Case(Case::new(None, vec![(filter.clone(), Box::new(std::mem::take(value)))], None));
-    }
-    call
 }
 
 /// Whether the simplifier will fold a cast of `operand` before it assumes anything of it. [`Convert`] reads more kinds of

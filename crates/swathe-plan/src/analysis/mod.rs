@@ -12,7 +12,7 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-pub(crate) use checks::{CheckNumbersAndCasts, guarded_by_filter};
+pub(crate) use checks::CheckNumbersAndCasts;
 pub(crate) use comparisons::CompareWithoutLoss;
 pub(crate) use join_names::DistinctJoinNames;
 

@@ -1,6 +1,7 @@
 //! Swathe's own passes. [`crate::pipeline`] puts them in order.
 
 mod distinct_groups;
+mod filtered_arguments;
 mod float_order;
 mod join_keys;
 mod joins;
@@ -13,6 +14,7 @@ mod stored_order;
 mod whole_windows;
 
 pub(crate) use distinct_groups::GroupDistinctValues;
+pub(crate) use filtered_arguments::guarded_by_filter;
 pub(crate) use float_order::is_comparison;
 pub(crate) use float_order::order_floats;
 pub(crate) use join_keys::{ExtractJoinKeys, add_null_safe_keys};

@@ -13,8 +13,8 @@ use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use swathe_core::order::has_digits;
 use swathe_core::wide;
 
+use super::filtered_arguments::guarded_by_filter;
 use super::lookups::{Names, is_plain_scan, is_repeatable, look_up, name};
-use crate::analysis::guarded_by_filter;
 
 #[derive(Debug)]
 pub(crate) struct LookUpWholeWindows;

@@ -1,5 +1,7 @@
 //! Chooses how many partitions a query has, from the size of its tables.
 
+use std::collections::HashMap;
+
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
@@ -42,12 +44,13 @@ impl Runner {
         if swathe_partition::node::has_steps(plan) {
             return set;
         }
-        let mut bytes = 0;
+        // A table that is scanned twice counts once. More partitions would make each broadcast cost more.
+        let mut tables = HashMap::new();
         let _ = plan.apply_with_subqueries(|node| {
             if let LogicalPlan::TableScan(scan) = node
                 && let Ok(table) = source_as_provider(&scan.source)
             {
-                bytes += table.downcast_ref().map_or(0, FileTable::bytes);
+                tables.extend(table.downcast_ref::<FileTable>().map(|table| (table.identity(), table.bytes())));
             }
             Ok(TreeNodeRecursion::Continue)
         });
@@ -56,7 +59,7 @@ impl Runner {
             Some(cluster) => cluster.slots(),
             None => self.engine.state.config().target_partitions(),
         };
-        partition_count(self.has_given_partitions.then_some(set), slots, bytes, self.cluster.is_some())
+        partition_count(self.has_given_partitions.then_some(set), slots, tables.values().sum(), self.cluster.is_some())
     }
 }
 
