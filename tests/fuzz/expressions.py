@@ -175,6 +175,11 @@ class Expressions(ABC):
     def aggregate(self, scope: Scope, type: Type, over: Node = EMPTY) -> Node:
         """Its arguments use no outer column, which could make it an aggregate of the outer query."""
         scope = scope.local()
+        if type is TEXT and over is EMPTY and self.chance(0.15):
+            call = self.random.choice(["string_agg({0}, ',' ORDER BY {1})", "(array_agg({0} ORDER BY {1}))[2]"])
+            value = self.column(scope.columns, TEXT)
+            if value in scope.columns:
+                return node(call, value, self.sort_key(value), type=TEXT)
         functions = ["min", "max"] + ["sum", "sum"] * (type in (INTEGER, DOUBLE, DECIMAL))
         functions += {INTEGER: ["count"] * 3, BOOLEAN: ["bool_and", "bool_or"]}.get(type, [])
         function = self.random.choice(functions)

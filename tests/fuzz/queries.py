@@ -55,6 +55,8 @@ class Queries(Joins):
             return self.script()
         if draw < 0.07:
             return self.summary(large_table)
+        if draw > 0.97:
+            return self.star_join(large_table)
         if draw > 0.22:
             return self.query(scope, Request(is_outermost=True)).sql
         definition = self.recursive_cte() if draw < 0.1 else self.cte()
@@ -85,6 +87,16 @@ class Queries(Joins):
         totals = [optional("count({0}), min({0}), max({0})", column) for column in columns]
         totals += [optional("sum({})", column) for column in columns if column.type is INTEGER]
         return node("SELECT {} FROM {} q", listed([Node("count(*)"), *totals]), relation.sql)
+
+    def star_join(self, facts: Relation) -> Node:
+        """Aggregates of one table's columns, by the keys of those that are joined to it."""
+        source = self.from_clause(Scope(), self.random.randint(1, 2), facts)
+        scope, own = source.scope(0), Scope(tuple(source.columns[: len(facts.columns)]))
+        others = scope.columns[len(own.columns) :] or own.columns
+        keys = listed(optional("{}", key) for key in self.random.sample(others, self.random.randint(1, 3)))
+        calls = [optional("{}", self.aggregate(own, self.some_type(own))) for _ in range(self.random.randint(1, 3))]
+        template = "SELECT {0}, {1} FROM {2}{3} GROUP BY {0}"
+        return node(template, keys, listed(calls), listed(source.parts, ""), self.where(scope))
 
     def script(self) -> Node:
         table = self.random.choice(self.tables)

@@ -45,9 +45,13 @@ class Windows:
         value = self.expressions.expression(self.scope, type, 1)
         match self.random.randrange(3):
             case 0:
-                call = f"{self.random.choice(['lag', 'lead'])}({{}}, {self.random.randint(0, 2)}{{}}){{}}"
-                default = optional(", {}", random_literal(self.random, type)) if self.expressions.chance(0.3) else EMPTY
-                return node(call, value, default, self.over(order), type=type)
+                call = f"{self.random.choice(['lag', 'lead'])}(@, {self.random.randint(0, 2)}"
+                if self.expressions.chance(0.7):
+                    return node(call.replace("@", "{}") + "){}", value, self.over(order), type=type)
+                # DuckDB gives the default the value's type, and not both their common type.
+                call, widened = call + ", {1}){2}", "CASE WHEN true THEN {0} ELSE {1} END"
+                parts = value, random_literal(self.random, type), self.over(order)
+                return node(call.replace("@", "{0}"), *parts, type=type, duckdb=call.replace("@", widened))
             case 1:
                 call = self.random.choice(["first_value({}){}", "last_value({}){}", "nth_value({}, 2){}"])
                 return node(call, value, self.over(order, self.frame("ROWS")), type=type)

@@ -241,6 +241,7 @@ async fn repeated_subplans() {
     const SHARED: &[&str] = &[
         "SELECT few, word, count(*) AS a, max(n) AS b FROM e GROUP BY few, word",
         "SELECT few, word, rank() OVER (PARTITION BY url ORDER BY t) AS a, n AS b FROM e WHERE id < 400",
+        "SELECT e.few, o.word, e.id AS a, o.n AS b FROM e JOIN e o ON e.id = o.n WHERE e.x > 9",
     ];
     const FILTERS: &[&str] = &["true", "few = 1", "few IN (2, 5) AND a > 3", "word IS NULL", "b > few", "few < 0"];
     compare(3000, 20, &["computed once"], |draws| {
@@ -255,6 +256,62 @@ async fn repeated_subplans() {
         )
     })
     .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_shared_grouping_does_not_fail_on_rows_that_no_reader_keeps() {
+    let groups = "WITH g AS (SELECT k, sum(10 / k) AS s FROM range(9) t (k) GROUP BY k)";
+    for mode in [LOCAL, CLUSTER] {
+        let folder = Folder::new(mode).await;
+        let sql =
+            format!("{groups} SELECT (SELECT max(s) FROM g WHERE k % 5 = 2), (SELECT min(s) FROM g WHERE k % 5 = 2)");
+        assert_eq!(folder.query(&sql).await, ["5 1"]);
+        let sql = format!("{groups} SELECT (SELECT max(s) FROM g WHERE k <> 0), (SELECT count(*) FROM g)");
+        assert_eq!(folder.query(&sql).await, ["10 9"]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn aggregates_below_joins() {
+    const JOINS: &[&str] = &[
+        "JOIN $ d ON f.few = d.id",
+        "JOIN $ d ON f.few = d.few",
+        "LEFT JOIN $ d ON f.few = d.id AND d.n > 0",
+        "RIGHT JOIN $ d ON f.few = d.id",
+        "JOIN $ d ON f.few + 1 = d.id AND (f.flag OR d.flag)",
+        "JOIN $ d ON f.few IS NOT DISTINCT FROM d.few JOIN $ o ON d.word = o.word",
+        "JOIN $ d ON f.word = d.word WHERE f.few NOT IN (SELECT id FROM $ WHERE id > 4)",
+    ];
+    const BY: &[&str] = &["d.url", "d.word", "upper(d.url)", "f.flag", "d.x", "d.url || f.few"];
+    const CALLS: &[&str] = &[
+        "count(*)",
+        "count(f.x)",
+        "sum(f.price * 2 - f.n)",
+        "avg(f.x)",
+        "max(f.url)",
+        "min(f.n) FILTER (WHERE f.x > 0)",
+        "sum(CASE WHEN f.n > 0 THEN f.n END)",
+        "bool_or(f.flag)",
+    ];
+    compare(6000, 48, &["PartialReduce"], |draws| {
+        let join = draws.of(JOINS).replace('$', "(SELECT * FROM e WHERE id < 12)");
+        let (keys, calls) = (draws.some(BY, 2).join(", "), draws.some(CALLS, 3).join(", "));
+        match draws.0.random_range(0..6) {
+            0 => format!("SELECT DISTINCT d.url, d.word FROM e f {join} ORDER BY 1 NULLS LAST, 2 NULLS LAST"),
+            1 => format!("SELECT max(f.id) AS m FROM e f {join} GROUP BY d.url ORDER BY m DESC NULLS LAST LIMIT 2"),
+            _ => format!("SELECT {keys}, {calls} FROM e f {join} GROUP BY {keys} ORDER BY ALL NULLS LAST"),
+        }
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_argument_that_can_fail_is_not_computed_below_a_join() {
+    let folder = Folder::new(LOCAL).await;
+    folder.query("CREATE TABLE facts AS SELECT n % 3 AS k FROM range(9000) t (n)").await;
+    folder.query("CREATE TABLE names AS VALUES (1, 'one'), (2, 'two')").await;
+    let sql = "SELECT column2, sum(6 / k) FROM facts JOIN names ON k = column1 GROUP BY 1 ORDER BY 1";
+    assert_eq!(folder.query(sql).await, ["one 18000", "two 9000"]);
 }
 
 /// Keys of 300 bytes make the table outgrow the cache with few rows. Each key comes twice, far apart.

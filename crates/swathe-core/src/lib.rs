@@ -67,8 +67,8 @@ pub use layouts::{Keyed, Layouts};
 pub use once::ComputeOnce;
 pub use opaque::{Opaque, PlannedSubtree};
 pub use operator::{
-    Operator, OperatorKind, Plan, RankLimit, RankLimitCodec, RankLimitExec, Registration, columns_of, kept_column,
-    lift_scan_projection, operators, partitions, plain_scan,
+    Operator, OperatorKind, Plan, RankLimit, RankLimitCodec, RankLimitExec, Registration, column_sources, columns_of,
+    joined_columns, kept_column, lift_scan_projection, may_fail, operators, partitions, plain_scan,
 };
 pub use peers::{Network, Peer};
 pub use placement::{Detail, Placed, Placement, Specialised};

@@ -19,6 +19,9 @@ pub enum Detail {
 
 /// Swaps a device's operators into a plan, in the process that is about to run it.
 pub trait Placement: Debug + Send + Sync {
+    /// Whether this process may have a device. Unlike the others, this does not start the device's driver.
+    fn may_have_device(&self) -> bool;
+
     /// The name of this process's device, if it has one that works.
     fn device_name(&self) -> Option<String>;
 

@@ -12,14 +12,16 @@
 mod aggregate;
 mod batches;
 mod buckets;
-mod compute;
+mod conditions;
 mod expressions;
+mod filter;
 mod groups;
 mod join;
 mod keys;
 mod narrow;
 mod operator;
 mod parquet;
+mod projection;
 mod projector;
 mod repeats;
 mod simd;

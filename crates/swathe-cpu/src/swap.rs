@@ -17,16 +17,17 @@ use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 use swathe_core::cache::CachedExec;
-use swathe_core::{OperatorKind, Plan, RankLimitExec, Specialised, kept_column, partitions};
+use swathe_core::{OperatorKind, Plan, RankLimitExec, Specialised, column_sources, kept_column, partitions};
 
 use crate::Expr;
 use crate::aggregate::Aggregate;
-use crate::compute::Compute;
-use crate::join::{Join, column_sources, needs_match};
+use crate::filter::Filter;
+use crate::join::{Join, needs_match};
 use crate::keys::{KeyFilter, is_integer};
 use crate::narrow::with_batches_in_bytes;
 use crate::operator::CpuExec;
 use crate::parquet::Scan;
+use crate::projection::Projection;
 use crate::sort::Sort;
 use crate::window::{FirstRanks, RunningWindow, WholeWindow};
 
@@ -52,6 +53,11 @@ fn remap_columns(keys: &KeyFilters, source: impl Fn(usize) -> Option<usize>) -> 
     keys.iter().filter_map(|(column, filter)| Some((source(*column)?, Arc::clone(filter)))).collect()
 }
 
+fn filtered_by_keys(plan: Plan, keys: &KeyFilters) -> Plan {
+    let filter = Filter::by_keys(keys, &plan.schema());
+    if keys.is_empty() { plan } else { CpuExec::above(plan, "KeyFilterExec", filter) }
+}
+
 impl Swapper<'_> {
     /// If `runs_once` is false, the operators may be run again, so their partitions must not share state.
     fn visit(&mut self, plan: &Plan, keys: KeyFilters, runs_once: bool) -> Result<Plan> {
@@ -64,7 +70,7 @@ impl Swapper<'_> {
 
     fn swap(&mut self, plan: &Plan, keys: KeyFilters, runs_once: bool) -> Result<Plan> {
         if plan.is::<CachedExec>() {
-            return Ok(Arc::clone(plan));
+            return Ok(filtered_by_keys(Arc::clone(plan), &keys));
         }
         if let Some(scan) = self.scan(plan, &keys, runs_once)? {
             return Ok(scan);
@@ -91,13 +97,20 @@ impl Swapper<'_> {
         } else {
             Vec::new()
         };
+        if let Some(filter) = plan.downcast_ref::<FilterExec>() {
+            let is_last = OperatorKind::of(filter.input()).reads_held_rows();
+            let (here, below) = if is_last { (&keys[..], Vec::new()) } else { (&[][..], keys.clone()) };
+            if let Some(own) = Filter::of(filter, here)? {
+                return Ok(CpuExec::replacing(&[plan], own, vec![self.visit(filter.input(), below, runs_once)?]));
+            }
+        }
         let mut inputs = Vec::new();
         for (position, input) in plan.children().into_iter().enumerate() {
             inputs.push(self.visit(input, keys.clone(), runs_once && !kind.may_rerun_input(position))?);
         }
         let swapped = if let Some(own) = aggregate.map(Aggregate::of).transpose()?.flatten() {
             CpuExec::replacing(&[plan], own, inputs)
-        } else if let Some(own) = Compute::of(plan)? {
+        } else if let Some(own) = Projection::of(plan)? {
             CpuExec::replacing(&[plan], own, inputs)
         } else if let Some(own) = Sort::of(plan)? {
             CpuExec::replacing(&[plan], own, inputs)
@@ -119,8 +132,9 @@ impl Swapper<'_> {
         Ok(match aggregate.filter(|last| last.mode().output_mode() == AggregateOutputMode::Final && !keys.is_empty()) {
             Some(last) => {
                 let keys = remap_columns(&given, |output| (output < last.group_expr().expr().len()).then_some(output));
-                CpuExec::above(swapped, "KeyFilterExec", Compute::Keys(keys))
+                filtered_by_keys(swapped, &keys)
             }
+            None if kind.reads_held_rows() => filtered_by_keys(swapped, &given),
             None => swapped,
         })
     }

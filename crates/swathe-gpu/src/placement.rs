@@ -41,10 +41,6 @@ impl GpuPlacement {
         Ok(Self { device: resources.device, threads: resources.threads, devices })
     }
 
-    fn may_have_one(&self) -> bool {
-        self.device != Device::Cpu && cuda::driver_installed()
-    }
-
     fn chooses_by_cost(&self, demand: Demand) -> bool {
         demand.device == Device::Auto && self.device != Device::Gpu && !demand.strict
     }
@@ -59,12 +55,16 @@ impl GpuPlacement {
 }
 
 impl Placement for GpuPlacement {
+    fn may_have_device(&self) -> bool {
+        self.device != Device::Cpu && cuda::driver_installed()
+    }
+
     fn device_name(&self) -> Option<String> {
-        self.may_have_one().then(|| Some(self.devices.all().ok()?[0].info.name.clone())).flatten()
+        self.may_have_device().then(|| Some(self.devices.all().ok()?[0].info.name.clone())).flatten()
     }
 
     fn device_memory(&self) -> u64 {
-        let devices = self.may_have_one().then(|| self.devices.all().ok()).flatten();
+        let devices = self.may_have_device().then(|| self.devices.all().ok()).flatten();
         devices.into_iter().flatten().map(|gpu| gpu.memory_limit() as u64).sum()
     }
 
@@ -73,7 +73,7 @@ impl Placement for GpuPlacement {
         if demand.device == Device::Cpu || !operators(plan).iter().any(reads_rows) {
             return Ok(None);
         }
-        let rewrite = || self.may_have_one().then(|| self.rewrite(plan, demand, self.devices.started())).transpose();
+        let rewrite = || self.may_have_device().then(|| self.rewrite(plan, demand, self.devices.started())).transpose();
         let mut placed = rewrite()?;
         let has_island = placed.as_ref().is_some_and(|placed| islands(placed).next().is_some());
         if has_island && self.chooses_by_cost(demand) && self.devices.calibrate() {

@@ -23,7 +23,7 @@ use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::plan_err;
 use datafusion::config::ConfigOptions;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
@@ -31,10 +31,13 @@ use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
-use swathe_core::{ComputeOnce, Demand, Layouts, Placed, Plan, PlannedSubtree, Sampler, partitions, windows};
+use swathe_core::{
+    ComputeOnce, Demand, Error, ErrorKind, Layouts, Placed, Plan, PlannedSubtree, Sampler, partitions, windows,
+};
 
 use crate::Engine;
 use crate::analysis::{CheckNumbersAndCasts, CompareWithoutLoss, DistinctJoinNames};
+use crate::rules::sharing::Sharing;
 use crate::rules::{
     DropUnmatchedPadding, ExtractJoinKeys, GroupDistinctValues, LookUpWholeWindows, OrderJoins, RunsOn, UseStoredOrder,
     add_null_safe_keys, avoid_shuffles, limit_ranks, order_floats, sharing,
@@ -58,6 +61,8 @@ pub struct Extensions {
     pub sampler: Arc<dyn Sampler>,
     /// Knows how tables are bucketed and sorted.
     pub layouts: Arc<dyn Layouts>,
+    /// Whether this process may have a GPU to use.
+    pub may_use_gpu: bool,
 }
 
 /// The passes that need the session, or run queries of their own.
@@ -96,7 +101,21 @@ pub async fn plan(statement: &dyn Statement, plan: &LogicalPlan) -> Result<Plan>
 
 /// Materialises the subplans that are to be shared by several readers.
 pub async fn compute_once(statement: &dyn Statement, plan: LogicalPlan) -> Result<LogicalPlan> {
-    let sharing::Sharing { plan, subplans } = sharing::share(plan, statement.state())?;
+    let is_of_a_value = |error: &DataFusionError| {
+        matches!(Error::of(error).kind(), ErrorKind::Arithmetic | ErrorKind::Conversion | ErrorKind::Execution)
+    };
+    let shared = sharing::share_with_repeats(plan.clone(), statement.state())?;
+    let has_repeats = shared.has_repeats;
+    match fill(statement, shared).await {
+        // The value may be in a row or column that no reader would have computed for itself.
+        Err(error) if has_repeats && is_of_a_value(&error) => {
+            fill(statement, sharing::share_marked(plan, statement.state())?).await
+        }
+        outcome => outcome,
+    }
+}
+
+async fn fill(statement: &dyn Statement, Sharing { plan, subplans, .. }: Sharing) -> Result<LogicalPlan> {
     for (table, subplan) in subplans {
         let rows = statement.materialise(subplan).await?;
         table.rows.get_or_init(|| rows);
@@ -158,7 +177,7 @@ pub fn with_rules(session: SessionStateBuilder, extensions: &Extensions, runs_on
     session
         .with_analyzer_rules(analyzer_rules())
         .with_optimizer_rules(logical_rules(extensions))
-        .with_physical_optimizer_rules(physical_rules(extensions, runs_on))
+        .with_physical_optimizer_rules(physical_rules(extensions, runs_on, true))
 }
 
 /// The rules without which some plans cannot run at all, or run wrongly. Any other can be turned off.
@@ -170,6 +189,9 @@ const NEEDED: [&str; 15] = [
     "EnsureCooperative", "SanityCheckPlan", "share_equal_windows",
 ];
 
+/// A step of the rule that orders joins, which can be turned off like a rule.
+const AGGREGATE_EARLY: &str = "aggregate_below_joins";
+
 /// As [`with_rules`], less the rules that `disabled` names.
 pub fn without_rules(
     session: SessionStateBuilder,
@@ -177,9 +199,11 @@ pub fn without_rules(
     runs_on: RunsOn,
     disabled: &[String],
 ) -> Result<SessionStateBuilder> {
-    let (mut logical, mut physical) = (logical_rules(extensions), physical_rules(extensions, runs_on));
+    let aggregates_early = !disabled.iter().any(|name| name == AGGREGATE_EARLY);
+    let (mut logical, mut physical) =
+        (logical_rules(extensions), physical_rules(extensions, runs_on, aggregates_early));
     let names = logical.iter().map(|rule| rule.name()).chain(physical.iter().map(|rule| rule.name()));
-    let optional: BTreeSet<_> = names.filter(|name| !NEEDED.contains(name)).collect();
+    let optional: BTreeSet<_> = names.filter(|name| !NEEDED.contains(name)).chain([AGGREGATE_EARLY]).collect();
     if let Some(unknown) = disabled.iter().find(|name| !optional.contains(name.as_str())) {
         return plan_err!(
             "no rule {unknown} can be turned off; the rules are: {}",
@@ -247,14 +271,16 @@ fn logical_rules(extensions: &Extensions) -> Vec<LogicalRule> {
     ]
 }
 
-fn physical_rules(extensions: &Extensions, runs_on: RunsOn) -> Vec<PhysicalRule> {
+fn physical_rules(extensions: &Extensions, runs_on: RunsOn, aggregates_early: bool) -> Vec<PhysicalRule> {
     use datafusion::physical_optimizer::*;
+    // A GPU joins and aggregates each row in one kernel, and would gain nothing.
+    let aggregates_early = aggregates_early && !extensions.may_use_gpu && runs_on != RunsOn::GpuCluster;
     vec![
         Arc::new(output_requirements::OutputRequirements::new_add_mode()),
         // Ours, around DataFusion's `AggregateStatistics`.
         Arc::new(AnswerUnfilteredAggregates::default()),
         // Ours, in place of DataFusion's `JoinSelection`.
-        Arc::new(OrderJoins { sampler: Arc::clone(&extensions.sampler), runs_on }),
+        Arc::new(OrderJoins { sampler: Arc::clone(&extensions.sampler), runs_on, aggregates_early }),
         Arc::new(limited_distinct_aggregation::LimitedDistinctAggregation::new()),
         // Ours, around DataFusion's `FilterPushdown`.
         Arc::new(PushFiltersIntoScans::default()),

@@ -9,7 +9,7 @@ use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion_proto::physical_plan::ComposedPhysicalExtensionCodec;
 use swathe_core::cache::{Cache, CachedCodec};
-use swathe_core::{Device, RankLimitCodec, Resources, floats, lists, numbers};
+use swathe_core::{Device, Placement, RankLimitCodec, Resources, floats, lists, numbers};
 use swathe_cpu::ParquetSampler;
 use swathe_gpu::GpuPlacement;
 use swathe_partition::node::DropUnusedSteps;
@@ -34,12 +34,13 @@ pub fn make_engine(resources: &Resources, scratch: Option<&Path>) -> Result<Engi
     let external: Arc<dyn TableProviderFactory> = Arc::new(ExternalTables);
     let formats = ["PARQUET", "CSV", "JSON", "NDJSON", "JSONL", "AVRO", "ARROW"]
         .map(|format| (format.into(), Arc::clone(&external)));
-    let mut state = pipeline::with_rules(SessionStateBuilder::new(), &extensions(), RunsOn::OneProcess)
-        .with_config(config)
-        .with_runtime_env(runtime)
-        .with_default_features()
-        .with_table_factories(HashMap::from(formats))
-        .build();
+    let mut state =
+        pipeline::with_rules(SessionStateBuilder::new(), &extensions(placement.as_ref()), RunsOn::OneProcess)
+            .with_config(config)
+            .with_runtime_env(runtime)
+            .with_default_features()
+            .with_table_factories(HashMap::from(formats))
+            .build();
     state.register_udf(floats::key_function())?;
     state.register_udf(swathe_core::buckets::route_function())?;
     for function in swathe_sql::functions().into_iter().chain(swathe_ml::functions()) {
@@ -74,29 +75,31 @@ pub fn make_engine(resources: &Resources, scratch: Option<&Path>) -> Result<Engi
     })
 }
 
-fn extensions() -> Extensions {
+fn extensions(placement: &dyn Placement) -> Extensions {
     Extensions {
         drop_unused_steps: Arc::new(DropUnusedSteps),
-        sampler: Arc::new(ParquetSampler),
+        sampler: Arc::new(ParquetSampler::default()),
         layouts: Arc::new(TableLayouts),
+        may_use_gpu: placement.may_have_device(),
     }
 }
 
 /// `state`, planning for a cluster. Its plans are still right when run in one process.
-pub(crate) fn for_cluster(mut state: SessionState, device: Device) -> SessionState {
+pub(crate) fn for_cluster(engine: &Engine, mut state: SessionState, device: Device) -> SessionState {
     settings::adapt_to_cluster(state.config_mut());
-    pipeline::with_rules(SessionStateBuilder::new_from_existing(state), &extensions(), runs_on(Some(device))).build()
+    let (session, extensions) = (SessionStateBuilder::new_from_existing(state), extensions(engine.placement.as_ref()));
+    pipeline::with_rules(session, &extensions, runs_on(Some(device))).build()
 }
 
 /// `state`, without the rules that `disabled` names. `workers` is the device that its cluster is asked to use.
-pub(crate) fn without_rules(state: SessionState, workers: Option<Device>, disabled: &[String]) -> Result<SessionState> {
-    Ok(pipeline::without_rules(
-        SessionStateBuilder::new_from_existing(state),
-        &extensions(),
-        runs_on(workers),
-        disabled,
-    )?
-    .build())
+pub(crate) fn without_rules(
+    engine: &Engine,
+    state: SessionState,
+    workers: Option<Device>,
+    disabled: &[String],
+) -> Result<SessionState> {
+    let (session, extensions) = (SessionStateBuilder::new_from_existing(state), extensions(engine.placement.as_ref()));
+    Ok(pipeline::without_rules(session, &extensions, runs_on(workers), disabled)?.build())
 }
 
 fn runs_on(workers: Option<Device>) -> RunsOn {

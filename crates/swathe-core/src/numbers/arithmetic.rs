@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Datum, Decimal256Array, Int64Array, downcast_integer_array};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, Datum, Decimal128Array, Decimal256Array, Int64Array, downcast_integer_array,
+};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::kernels::{arity::try_binary, bitwise::bitwise_xor, cast::cast, numeric};
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, DecimalType, Int64Type, i256};
@@ -165,6 +167,29 @@ pub(super) fn rounded_quotient(dividend: i256, digits: u32, divisor: i256) -> Op
     Some(quotient)
 }
 
+/// The same in 64 bits. `None` unless all operands fit, and all divisors are positive.
+fn narrow_quotients(dividends: &ArrayRef, digits: u32, divisors: &ArrayRef, result: &DataType) -> Option<ArrayRef> {
+    let DataType::Decimal128(precision, _) = *result else { return None };
+    let nulls = NullBuffer::union(dividends.nulls(), divisors.nulls());
+    let [dividends, divisors] = [dividends, divisors].map(|values| values.as_primitive_opt::<Decimal128Type>());
+    let (factor, limit) = (10_u64.checked_pow(digits)?, 10_u64.checked_pow(precision.into()).unwrap_or(u64::MAX));
+    let quotient = |dividend: i128, divisor: i128| {
+        let (size, divisor) = (u64::try_from(dividend.unsigned_abs()).ok()?, u64::try_from(divisor).ok()?);
+        let size = size.checked_mul(factor)?.checked_add(divisor / 2)?.checked_div(divisor)?;
+        (size < limit).then(|| if dividend < 0 { -i128::from(size) } else { i128::from(size) })
+    };
+    let mut all_fit = true;
+    let pairs = dividends?.values().iter().zip(divisors?.values()).enumerate();
+    let quotients = pairs.map(|(row, (&dividend, &divisor))| {
+        quotient(dividend, divisor).unwrap_or_else(|| {
+            all_fit &= nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+            0
+        })
+    });
+    let quotients = Decimal128Array::new(Vec::from_iter(quotients).into(), nulls.clone());
+    all_fit.then(|| Arc::new(quotients.with_data_type(result.clone())) as ArrayRef)
+}
+
 fn divide(dividends: &ArrayRef, divisors: &ArrayRef, result: &DataType) -> Result<ArrayRef> {
     let parts = |kind: &DataType| match *kind {
         DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => Ok((precision, scale)),
@@ -180,6 +205,9 @@ fn divide(dividends: &ArrayRef, divisors: &ArrayRef, result: &DataType) -> Resul
     let digits =
         i32::from(scale) + i32::from(parts(divisors.data_type())?.1) - i32::from(parts(dividends.data_type())?.1);
     let digits = u32::try_from(digits).map_err(|_| overflow("a quotient", result))?;
+    if let Some(quotients) = narrow_quotients(dividends, digits, divisors, result) {
+        return Ok(quotients);
+    }
     let quotients: Decimal256Array = try_binary(&widened(dividends), &widened(divisors), |dividend, divisor| {
         if divisor == i256::ZERO {
             return Err(ArrowError::DivideByZero);
@@ -203,5 +231,16 @@ mod tests {
         // The scaled dividend needs more than 128 bits.
         assert_eq!(quotient(2 * 10_i128.pow(37), 4, 3 * 10_i128.pow(37)), Some(6667));
         assert_eq!(quotient(1, 0, 0), None);
+    }
+
+    #[test]
+    fn division_in_64_bits_rounds_alike() {
+        let pairs = Vec::from_iter((-30..30).flat_map(|a| (1..9).map(move |b| (a, b))));
+        let column = |values: Vec<i128>| Arc::new(Decimal128Array::from(values)) as ArrayRef;
+        let (dividends, divisors) = pairs.iter().copied().unzip();
+        let found = narrow_quotients(&column(dividends), 1, &column(divisors), &DataType::Decimal128(9, 1)).unwrap();
+        let right = pairs.iter().map(|&(a, b)| (10.0 * a as f64 / b as f64).round() as i128);
+        assert_eq!(found.as_primitive::<Decimal128Type>().values().to_vec(), Vec::from_iter(right));
+        assert!(narrow_quotients(&column(vec![1]), 0, &column(vec![0]), &DataType::Decimal128(9, 0)).is_none());
     }
 }

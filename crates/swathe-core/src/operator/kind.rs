@@ -7,7 +7,7 @@
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
 use datafusion::physical_plan::buffer::BufferExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
@@ -133,7 +133,10 @@ impl OperatorKind {
             ($($operator:ty => $kind:expr,)*) => { $(if plan.is::<$operator>() { return $kind; })* };
         }
         if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
-            return if *aggregate.mode() == AggregateMode::Partial { Self::PartialAggregate } else { Self::Aggregate };
+            return match aggregate.mode().output_mode() {
+                AggregateOutputMode::Partial => Self::PartialAggregate,
+                AggregateOutputMode::Final => Self::Aggregate,
+            };
         }
         by_type! {
             DataSourceExec => Self::Scan,

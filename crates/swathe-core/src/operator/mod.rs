@@ -1,11 +1,13 @@
 //! Physical operators: walking a plan of them, and asking what each one is.
 
 mod columns;
+mod fallible;
 mod kind;
 mod rank_limit;
 mod scan_projection;
 
-pub use columns::{columns_of, kept_column};
+pub use columns::{column_sources, columns_of, joined_columns, kept_column};
+pub use fallible::may_fail;
 pub use kind::{Operator, OperatorKind, Registration};
 pub use rank_limit::{RankLimit, RankLimitCodec, RankLimitExec};
 pub use scan_projection::{lift_scan_projection, plain_scan};

@@ -86,7 +86,6 @@ impl Aggregate {
             && functions.iter().all(|one| one.groups_accumulator_supported() && one.order_bys().is_empty());
         if !(is_plain || is_holistic)
             || !by.is_single()
-            || *mode == AggregateMode::PartialReduce
             || original.limit_options().is_some()
             || original.properties().output_ordering().is_some()
         {

@@ -13,12 +13,9 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
-use datafusion::logical_expr::{ColumnarValue, Operator};
-use datafusion::physical_expr::expressions::{
-    BinaryExpr, CaseExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal, NotExpr,
-};
-use datafusion::physical_expr::{HigherOrderFunctionExpr, PhysicalExpr, ScalarFunctionExpr};
-use swathe_core::floats;
+use datafusion::logical_expr::ColumnarValue;
+use datafusion::physical_expr::expressions::{CaseExpr, Column};
+use datafusion::physical_expr::{HigherOrderFunctionExpr, PhysicalExpr};
 
 use crate::Expr;
 
@@ -60,12 +57,19 @@ fn with_shortcuts(expr: &Expr, schema: &Schema, values_repeat: bool) -> Result<E
     Arc::clone(expr).transform_down(swap).data()
 }
 
+/// `expr`, for rows that have only `columns`, which are in ascending order.
+pub(crate) fn among(columns: &[usize], expr: &Expr) -> Result<Expr> {
+    let renumber = |part: Expr| {
+        let Some(column) = part.downcast_ref::<Column>() else { return Ok(Transformed::no(part)) };
+        let position = columns.partition_point(|other| *other < column.index());
+        Ok(Transformed::yes(Arc::new(Column::new(column.name(), position)) as Expr))
+    };
+    Arc::clone(expr).transform_up(renumber).data()
+}
+
 /// `expr`, which reads one column, for batches that have only that column. Also gives their schema.
 fn over_own_column(expr: &Expr, column: &Column, schema: &Schema) -> Result<(Expr, SchemaRef)> {
-    let first: Expr = Arc::new(Column::new(column.name(), 0));
-    let renumber =
-        |part: Expr| Ok(if part.is::<Column>() { Transformed::yes(Arc::clone(&first)) } else { Transformed::no(part) });
-    Ok((Arc::clone(expr).transform_up(renumber)?.data, Arc::new(schema.project(&[column.index()])?)))
+    Ok((among(&[column.index()], expr)?, Arc::new(schema.project(&[column.index()])?)))
 }
 
 #[derive(Debug)]
@@ -114,25 +118,4 @@ impl PhysicalExpr for Faster {
     fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.original.fmt_sql(f)
     }
-}
-
-/// Whether evaluating `expr` could raise an error.
-pub(crate) fn may_fail(expr: &Expr) -> bool {
-    let is_safe = |expr: &Expr| match expr.downcast_ref::<BinaryExpr>().map(BinaryExpr::op) {
-        Some(op) => {
-            use Operator::{And, Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq, Or};
-            matches!(op, And | Or | Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
-        }
-        None => {
-            expr.is::<Column>()
-                || expr.is::<Literal>()
-                || expr.is::<NotExpr>()
-                || expr.is::<InListExpr>()
-                || expr.is::<IsNullExpr>()
-                || expr.is::<IsNotNullExpr>()
-                || expr.is::<LikeExpr>()
-                || expr.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| call.name() == floats::KEY)
-        }
-    };
-    expr.exists(|expr| Ok(!is_safe(expr))).unwrap_or(true)
 }

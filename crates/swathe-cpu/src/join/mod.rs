@@ -23,13 +23,13 @@ use datafusion::error::{DataFusionError, Result, SharedResult};
 use datafusion::execution::async_try_stream;
 use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_expr::expressions::lit;
-use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_join_schema};
+use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use swathe_core::Plan;
+use swathe_core::{column_sources, joined_columns};
 
 use crate::Expr;
 use crate::expressions::faster;
@@ -73,16 +73,6 @@ impl JoinSpec {
 /// Whether a join of this type ignores probe rows that have no match.
 pub(crate) fn needs_match(kind: JoinType) -> bool {
     !matches!(kind, JoinType::Right | JoinType::Full | JoinType::RightAnti | JoinType::RightMark)
-}
-
-/// The side and position that each column of `join` comes from.
-pub(crate) fn column_sources(join: &HashJoinExec) -> Vec<ColumnIndex> {
-    sources_of([join.left(), join.right()], *join.join_type(), join.projection.as_deref())
-}
-
-fn sources_of([left, right]: [&Plan; 2], kind: JoinType, projection: Option<&[usize]>) -> Vec<ColumnIndex> {
-    let (_, all) = build_join_schema(&left.schema(), &right.schema(), &kind);
-    projection.map_or(all.clone(), |kept| kept.iter().map(|&column| all[column].clone()).collect())
 }
 
 fn faster_filter(given: &JoinFilter) -> Result<JoinFilter> {
@@ -143,7 +133,7 @@ impl Join {
             filter: join.filter().map(faster_filter).transpose()?,
             inequalities: Some(inequalities),
             schema: join.schema(),
-            columns: sources_of([join.left(), join.right()], *join.join_type(), join.projection().as_deref()),
+            columns: joined_columns([join.left(), join.right()], *join.join_type(), join.projection().as_deref()),
         };
         Ok(Some(Self { spec: Arc::new(spec), shared_build: Some(Mutex::default()), filters: Vec::new(), order: None }))
     }

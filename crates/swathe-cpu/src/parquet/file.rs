@@ -24,10 +24,10 @@ use swathe_core::parquet::{ParquetFile, is_julian};
 
 use super::Scan;
 use super::column::ColumnReader;
-use super::conditions::ConditionKind;
 use super::pages::{ChunkSource, Pages};
 use super::plain::Storage;
 use super::row_group::{ColumnInput, RowGroupReader};
+use crate::conditions::ConditionKind;
 
 /// Row groups are limited to this many rows, because a decoded page's NULL flags take four bytes for each row.
 const MAX_GROUP_ROWS: i64 = 1 << 27;

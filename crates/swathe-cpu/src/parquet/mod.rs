@@ -1,6 +1,6 @@
 //! A Parquet scan that also applies the filter above it, and the runtime filters of the joins above that.
 //!
-//! `file` opens a file and prunes its row groups. `row_group` applies the `conditions` one at a time, and decodes each
+//! `file` opens a file and prunes its row groups. `row_group` applies the conditions one at a time, and decodes each
 //! column only for the rows that have passed so far. `column` reads the selected rows from the `pages` of a column
 //! chunk, in the encodings `plain` and `hybrid`.
 //!
@@ -8,7 +8,6 @@
 //! `encoded` and `page_list` stop short of decoding, and leave that to another device.
 
 mod column;
-mod conditions;
 pub mod encoded;
 mod file;
 mod hybrid;
@@ -25,7 +24,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileSource, ParquetSource};
@@ -42,17 +41,17 @@ use datafusion::physical_plan::metrics::MetricBuilder;
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use swathe_core::{SCANNED_ROWS, kept_column, name_file};
+use swathe_core::{SCANNED_ROWS, kept_column, may_fail, name_file};
 
 pub use sample::ParquetSampler;
 
 use crate::Expr;
 use crate::batches::{batch_of, compact_batch, passing};
-use crate::expressions::{faster, may_fail};
+use crate::conditions::{Condition, ConditionKind, PassRate};
+use crate::expressions::{among, faster};
 use crate::keys::KeyFilter;
 use crate::operator::{Operator, OperatorTask, Output, yield_if_due};
 use crate::projector::Projector;
-use conditions::{Condition, ConditionKind, PassRate};
 use file::OpenFile;
 
 fn damaged(what: &str) -> DataFusionError {
@@ -111,16 +110,6 @@ fn columns_of<'a>(expressions: impl IntoIterator<Item = &'a Expr>) -> BTreeSet<u
     expressions.into_iter().flat_map(collect_columns).map(|column| column.index()).collect()
 }
 
-/// `expr`, for rows that have only `columns`, which are in ascending order.
-fn among(columns: &[usize], expr: &Expr) -> Result<Expr> {
-    let renumber = |part: Expr| {
-        let Some(column) = part.downcast_ref::<Column>() else { return Ok(Transformed::no(part)) };
-        let position = columns.partition_point(|other| *other < column.index());
-        Ok(Transformed::yes(Arc::new(Column::new(column.name(), position)) as Expr))
-    };
-    Arc::clone(expr).transform_up(renumber).data()
-}
-
 /// Whether `expr` is volatile, has a lambda, or calls a function that only DataFusion's reader can evaluate.
 fn needs_datafusion_reader(expr: &Expr) -> bool {
     let is_readers = |expr: &Expr| {
@@ -156,7 +145,8 @@ impl Scan {
     /// Makes the scan skip what does not pass `bound`, a top-k's filter on the table. Returns false if it cannot.
     fn follow_top_k(&mut self, bound: &Expr) -> Result<bool> {
         let is_read = columns_of([bound]).iter().all(|column| self.read.contains(column));
-        let is_usable = is_read && !bound.children().into_iter().any(may_fail);
+        let table = self.config.file_source.table_schema().table_schema();
+        let is_usable = is_read && !bound.children().into_iter().any(|key| may_fail(key, table));
         let Some(queue) = self.shared_queue.as_mut().map(Mutex::get_mut).filter(|_| is_usable) else {
             return Ok(false);
         };

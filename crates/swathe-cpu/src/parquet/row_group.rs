@@ -7,9 +7,9 @@ use datafusion::error::Result;
 
 use super::Scan;
 use super::column::ColumnReader;
-use super::conditions::{ConditionKind, PassRate, in_order};
 use super::hybrid::RowSelection;
 use crate::batches::batch_of;
+use crate::conditions::{ConditionKind, PassRate, in_order};
 use crate::keys::integers;
 use crate::simd::with_simd;
 

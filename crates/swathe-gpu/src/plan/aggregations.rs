@@ -32,6 +32,9 @@ pub(super) fn aggregation(first: &AggregateExec, last: &AggregateExec) -> Result
     }
     let takes_states = first.mode().input_mode() == AggregateInputMode::Partial;
     let gives_states = last.mode().output_mode() == AggregateOutputMode::Partial;
+    if takes_states && gives_states {
+        return Err("it merges states that the CPU's planner moved below a join".into());
+    }
     let (mut keys, mut sets) = (by.input_exprs(), Vec::new());
     if by.has_grouping_set() {
         let number = output.field(keys.len()).data_type();

@@ -57,7 +57,7 @@ fn scan_has_few(plan: &Plan, column: usize) -> bool {
         Some(position(&files.file_source.projection()?.as_ref()[column].expr)? >= stored)
     };
     source.downcast_ref().and_then(is_folder) == Some(true)
-        || ParquetSampler.sample(plan, &[column]).is_some_and(|sample| are_few(sample.column(0)))
+        || ParquetSampler::default().sample(plan, &[column]).is_some_and(|sample| are_few(sample.column(0)))
 }
 
 fn are_few(sample: &ArrayRef) -> bool {

@@ -57,7 +57,12 @@ impl OptimizerRule for Plain {
 }
 
 fn extensions() -> Extensions {
-    Extensions { drop_unused_steps: Arc::new(Plain), sampler: Arc::new(Plain), layouts: Arc::new(Plain) }
+    Extensions {
+        drop_unused_steps: Arc::new(Plain),
+        sampler: Arc::new(Plain),
+        layouts: Arc::new(Plain),
+        may_use_gpu: false,
+    }
 }
 
 /// The names of `rules`, less those in `ours`.
@@ -124,7 +129,7 @@ fn physical_rules_follow_datafusion() {
         "sort_unproven_inputs",
         "merge_unsafe_probes",
     ];
-    let listed = physical_rules(&extensions(), RunsOn::Cluster);
+    let listed = physical_rules(&extensions(), RunsOn::Cluster, true);
     assert_eq!(names!(listed, ours), names!(PhysicalOptimizer::new().rules, NONE), "{CHANGED}");
 }
 

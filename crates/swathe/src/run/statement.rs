@@ -87,8 +87,12 @@ impl Runner {
         match change {
             SessionChange::TimeZone(zone) => state.config_mut().options_mut().execution.time_zone = zone,
             SessionChange::DisabledRules(names) => {
-                *state =
-                    engine::without_rules(state.clone(), self.cluster.as_ref().map(|_| self.demand.device), &names)?;
+                *state = engine::without_rules(
+                    &self.engine,
+                    state.clone(),
+                    self.cluster.as_ref().map(|_| self.demand.device),
+                    &names,
+                )?;
             }
             SessionChange::Prepare(name, statement) => prepared.prepare(name, *statement)?,
             SessionChange::Deallocate(name) => prepared.deallocate(&name)?,

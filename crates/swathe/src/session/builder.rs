@@ -201,7 +201,7 @@ impl SessionBuilder {
                 return plan_err!("no worker has a GPU; run `swathe doctor` where they run, or use --device auto");
             }
             engine.peer.connect(None, cluster.network());
-            state = engine::for_cluster(state, self.device);
+            state = engine::for_cluster(&engine, state, self.device);
         }
         let slots = cluster.as_ref().map_or(own.threads, Client::slots);
         state.config_mut().options_mut().execution.target_partitions = self.partitions.unwrap_or(slots);

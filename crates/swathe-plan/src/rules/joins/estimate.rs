@@ -18,6 +18,8 @@ pub(super) struct Origin {
 pub(super) struct ColumnEstimate {
     /// An upper bound on its distinct values, before any filter.
     pub most: f64,
+    /// An upper bound on those that the filters leave.
+    pub remaining: f64,
     /// The rows that are left after any filter.
     pub rows: f64,
     pub range: Option<(f64, f64)>,
@@ -38,7 +40,7 @@ pub(super) struct Estimate {
 
 impl ColumnEstimate {
     pub fn unknown(rows: f64) -> Self {
-        Self { most: rows, rows, range: None, is_whole: false, origin: None }
+        Self { most: rows, remaining: rows, rows, range: None, is_whole: false, origin: None }
     }
 
     pub fn span(&self) -> Option<f64> {

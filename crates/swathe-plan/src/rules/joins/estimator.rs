@@ -9,7 +9,6 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{JoinSide, JoinType};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
 use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::joins::utils::build_join_schema;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
@@ -18,7 +17,7 @@ use super::Expr;
 use super::estimate::{ColumnEstimate, Estimate, Origin, number};
 use super::selectivity::{self, UNKNOWN_FILTER};
 use swathe_core::cache::CachedExec;
-use swathe_core::{OperatorKind, Plan, Sampler};
+use swathe_core::{OperatorKind, Plan, Sampler, joined_columns};
 
 /// The rows assumed for a scan that has no row count.
 const UNKNOWN_ROWS: f64 = 1e6;
@@ -56,7 +55,7 @@ impl<'a> Estimator<'a> {
     }
 
     /// The number of distinct values in a column, refined by a sample if there is one.
-    fn distinct(&self, values: &ColumnEstimate) -> f64 {
+    pub fn distinct(&self, values: &ColumnEstimate) -> f64 {
         let sampled = values.origin.as_ref().filter(|_| values.most > 100.0).and_then(|Origin { scan, column }| {
             let (key, rows) = ((Arc::as_ptr(scan).cast(), *column), self.of(scan).rows);
             let count =
@@ -107,7 +106,12 @@ impl<'a> Estimator<'a> {
         if let Some(filter) = plan.downcast_ref::<FilterExec>() {
             let kept = (0..width).map(|column| swathe_core::kept_column(filter, column));
             let share = selectivity::of(filter.predicate(), filter.input(), input, self.sampler);
-            return like_input(input.rows * share, kept.map(|column| input.columns[column].clone()).collect());
+            let remaining = selectivity::remaining_values(filter.predicate(), input);
+            let values = |column: usize| ColumnEstimate {
+                remaining: remaining[column].min(input.rows * share).max(1.0),
+                ..input.columns[column].clone()
+            };
+            return like_input(input.rows * share, kept.map(values).collect());
         }
         if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
             return like_input(input.rows, projection.expr().iter().map(|one| input.values(&one.expr)).collect());
@@ -155,8 +159,8 @@ impl<'a> Estimator<'a> {
             }
         };
         let sides = plan.children();
-        let (_, sources) = build_join_schema(&sides[0].schema(), &sides[1].schema(), &join.kind);
-        let values = |column: usize| match &sources[join.projection.map_or(column, |kept| kept[column])] {
+        let sources = joined_columns([sides[0], sides[1]], join.kind, join.projection);
+        let values = |column: usize| match &sources[column] {
             source if source.side == JoinSide::None => ColumnEstimate::unknown(2.0),
             source => if source.side == JoinSide::Left { left } else { right }.columns[source.index].clone(),
         };
@@ -213,6 +217,7 @@ fn of_source(plan: &Plan) -> Estimate {
             schema.field(column).data_type().is_integer() || *schema.field(column).data_type() == DataType::Date32;
         let mut values = ColumnEstimate {
             most: rows,
+            remaining: rows,
             rows,
             range,
             is_whole,

@@ -3,10 +3,12 @@
 //! 1. `graph` takes a tree of inner, cross, semi and anti joins apart into its inputs and conditions.
 //! 2. `estimator` guesses each input's rows, with `selectivity` for its filters.
 //! 3. `search` finds the cheapest order, and `assemble` makes the operators for it.
+//! 4. `early_aggregation` groups rows before they are joined, where that leaves far fewer.
 //!
 //! On a cluster, `reducers` runs before the search and `merged_marks` after it. Both reduce what is shuffled.
 
 mod assemble;
+mod early_aggregation;
 mod estimate;
 mod estimator;
 mod graph;
@@ -52,6 +54,8 @@ pub struct OrderJoins {
     pub sampler: Arc<dyn Sampler>,
     /// Where the plan will run.
     pub runs_on: RunsOn,
+    /// Whether aggregations may be moved below joins.
+    pub aggregates_early: bool,
 }
 
 /// Where a plan will run. On a cluster, each task gets its own copy of a shared build side.
@@ -69,11 +73,13 @@ impl PhysicalOptimizerRule for OrderJoins {
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
         let on_cluster = self.runs_on != RunsOn::OneProcess;
         let planner = JoinPlanner { estimator: Estimator::new(self.sampler.as_ref()), options, on_cluster };
-        match planner.visit(&plan)? {
-            plan if self.runs_on == RunsOn::Cluster => {
-                merged_marks::merge_marks(plan, &planner.estimator, options.execution.target_partitions)
-            }
-            plan => Ok(plan),
+        let (mut plan, partitions) = (planner.visit(&plan)?, options.execution.target_partitions);
+        if self.aggregates_early {
+            plan = early_aggregation::aggregate_early(plan, &planner.estimator, partitions)?;
+        }
+        match self.runs_on {
+            RunsOn::Cluster => merged_marks::merge_marks(plan, &planner.estimator, partitions),
+            _ => Ok(plan),
         }
     }
 

@@ -11,7 +11,7 @@ use datafusion::physical_expr::expressions::{
     BinaryExpr, Column, InListExpr, IsNotNullExpr, LikeExpr, Literal, NotExpr,
 };
 use datafusion::physical_expr::projection::ProjectionExprs;
-use datafusion::physical_expr::split_conjunction;
+use datafusion::physical_expr::{conjunction, split_conjunction};
 
 use super::Expr;
 use super::estimate::{Estimate, number};
@@ -22,6 +22,8 @@ pub(super) const UNKNOWN_FILTER: f64 = 0.3;
 const UNKNOWN_EQUALITY: f64 = 0.1;
 /// Fewer rows than this are not worth opening a file for.
 const FEW_ROWS: f64 = 4.0;
+/// Distinct values are counted among at most this many rows of a sample.
+const MAX_COUNTED_ROWS: usize = 8192;
 
 /// The share of `input`'s rows that pass `predicate`.
 pub(super) fn of(predicate: &Expr, input: &Plan, known: &Estimate, sampler: &dyn Sampler) -> f64 {
@@ -32,6 +34,21 @@ pub(super) fn of(predicate: &Expr, input: &Plan, known: &Estimate, sampler: &dyn
         Some((passed, tried)) => passed as f64 / tried as f64,
         None => guess,
     }
+}
+
+/// For each column, how many of its distinct values pass the parts of `predicate` that read it alone.
+pub(super) fn remaining_values(predicate: &Expr, known: &Estimate) -> Vec<f64> {
+    let mut conditions = HashMap::<_, Vec<_>>::new();
+    for condition in split_conjunction(predicate) {
+        if let [column] = columns_of(condition)[..] {
+            conditions.entry(column).or_default().push(Arc::clone(condition));
+        }
+    }
+    let mut remaining = Vec::from_iter(known.columns.iter().map(|values| values.remaining));
+    for (column, own) in conditions {
+        remaining[column] = remaining[column].min(known.columns[column].most * guess(&conjunction(own), known));
+    }
+    remaining
 }
 
 fn sampled(predicate: &Expr, input: &Plan, sampler: &dyn Sampler) -> Option<(usize, usize)> {
@@ -108,8 +125,9 @@ fn guess_one(condition: &Expr, known: &Estimate) -> f64 {
 
 /// Estimates the distinct values in a column of `rows` rows, from a `sample` that consists of consecutive runs.
 pub(super) fn distinct(sample: &ArrayRef, rows: f64, is_whole: bool) -> Option<f64> {
+    let sample = sample.slice(0, sample.len().min(MAX_COUNTED_ROWS));
     let mut hashes = vec![0; sample.len()];
-    create_hashes([Arc::clone(sample)], &RandomState::with_seed(0), &mut hashes).ok()?;
+    create_hashes([&sample], &RandomState::with_seed(0), &mut hashes).ok()?;
     hashes.dedup();
     let by_runs = rows * hashes.len() as f64 / sample.len() as f64;
     let mut counts = HashMap::<u64, usize>::new();

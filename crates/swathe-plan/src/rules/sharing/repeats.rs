@@ -1,17 +1,20 @@
-//! Finds the groupings and windows that occur more than once in a plan.
+//! Finds the groupings, windows and filtered joins that occur more than once in a plan.
 //!
 //! A subplan that is read twice has been cloned, and clones point to one schema. So only nodes with the same schema are
 //! compared. The filters and projections above such a node are left to each reader.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::common::DFSchema;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::error::Result;
+use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use swathe_core::ComputeOnce;
+
+use super::table::tested_column;
 
 struct Candidate {
     node: LogicalPlan,
@@ -19,8 +22,19 @@ struct Candidate {
     mark: Option<u64>,
 }
 
+/// A join with no filter may have far more rows than is good to store, and its readers' joins can prune its scans.
+fn is_costly(node: &LogicalPlan) -> bool {
+    match node {
+        LogicalPlan::Filter(filter) if matches!(*filter.input, LogicalPlan::Join(_)) => {
+            let compares = |part: &&Expr| !matches!(part, Expr::IsNotNull(_)) && tested_column(part).is_some();
+            split_conjunction(&filter.predicate).iter().any(compares)
+        }
+        _ => matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_)),
+    }
+}
+
 fn schema_address(node: &LogicalPlan) -> Option<*const DFSchema> {
-    matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_)).then(|| Arc::as_ptr(node.schema()))
+    is_costly(node).then(|| Arc::as_ptr(node.schema()))
 }
 
 /// The tables that `plan` scans, which DataFusion's equality leaves out. `None` if `plan` may not be run on its own, or
@@ -43,8 +57,8 @@ impl Candidate {
     }
 }
 
-/// Puts one mark on all copies of each such node.
-pub(super) fn mark_repeats(plan: LogicalPlan) -> Result<LogicalPlan> {
+/// Puts one mark on all copies of each such node, and gives the ids of those marks.
+pub(super) fn mark_repeats(plan: LogicalPlan) -> Result<(LogicalPlan, HashSet<u64>)> {
     let mut candidates = HashMap::<_, Vec<Candidate>>::new();
     plan.apply_with_subqueries(|node| {
         // A recursive query reads rows that are not there until it runs.
@@ -61,8 +75,9 @@ pub(super) fn mark_repeats(plan: LogicalPlan) -> Result<LogicalPlan> {
         alike.push(Candidate { node: node.clone(), mark: None });
         Ok(TreeNodeRecursion::Continue)
     })?;
-    if candidates.values().flatten().all(|candidate| candidate.mark.is_none()) {
-        return Ok(plan);
+    let ids = HashSet::from_iter(candidates.values().flatten().filter_map(|candidate| candidate.mark));
+    if ids.is_empty() {
+        return Ok((plan, ids));
     }
 
     // A node is recognised on the way down, before its inputs have changed, and is marked on the way up.
@@ -78,5 +93,5 @@ pub(super) fn mark_repeats(plan: LogicalPlan) -> Result<LogicalPlan> {
             None => Transformed::no(node),
         })
     };
-    plan.transform_down_up_with_subqueries(recognise, mark).data()
+    Ok((plan.transform_down_up_with_subqueries(recognise, mark)?.data, ids))
 }

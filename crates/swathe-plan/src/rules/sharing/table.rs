@@ -36,7 +36,7 @@ struct Needs {
 }
 
 /// The one column that `condition` compares with constants. Such a condition cannot fail.
-fn tested_column(condition: &Expr) -> Option<&Column> {
+pub(super) fn tested_column(condition: &Expr) -> Option<&Column> {
     let is_other = |part: &Expr| {
         Ok(match part {
             Expr::BinaryExpr(binary) => !is_comparison(binary.op) && !matches!(binary.op, Operator::And | Operator::Or),
@@ -76,6 +76,20 @@ impl SharedTable {
     pub fn reader(self: &Arc<Self>, schema: &DFSchema) -> Result<LogicalPlan> {
         let scan = LogicalPlanBuilder::scan(&self.name, provider_as_source(Arc::clone(self) as _), None)?.build()?;
         wide::projection(renamed(scan.schema().columns(), schema), Arc::new(scan))
+    }
+
+    /// Whether every reader picks single values of a column that some other reader does not filter. Each then does far
+    /// less work on its own than the shared subplan would.
+    pub fn has_only_narrow_readers(&self) -> bool {
+        let readers = &self.needs.lock().readers;
+        let picks_values = |condition: &Expr| match condition {
+            Expr::BinaryExpr(binary) => matches!(binary.op, Operator::Eq | Operator::Or),
+            other => matches!(other, Expr::InList(list) if !list.negated),
+        };
+        let is_lost = |(column, conditions): (&usize, &Vec<Expr>)| {
+            conditions.iter().any(picks_values) && readers.iter().any(|other| !other.contains_key(column))
+        };
+        !readers.is_empty() && readers.iter().all(|reader| reader.iter().any(is_lost))
     }
 
     /// The columns and rows of `subplan` that some reader needs. `None` if the optimiser has left no reader.

@@ -1,4 +1,4 @@
-//! The conditions that a scan's rows must pass, and the order in which they are applied.
+//! The conditions that the rows of a scan or a filter must pass, and the order in which they are applied.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,14 +11,15 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{conjunction, split_conjunction};
+use swathe_core::{columns_of, may_fail};
 
 use crate::Expr;
 use crate::batches::{batch_of, passing};
-use crate::expressions::{faster, may_fail};
+use crate::expressions::{among, faster};
 use crate::keys::KeyFilter;
 
 #[derive(Debug)]
-pub(super) enum ConditionKind {
+pub(crate) enum ConditionKind {
     /// A part of the filter. It is evaluated over a batch of only this condition's columns.
     Predicate(Expr),
     /// A join's runtime filter. It is only an optimisation, so it may be skipped.
@@ -28,13 +29,13 @@ pub(super) enum ConditionKind {
 }
 
 #[derive(Debug)]
-pub(super) struct Condition {
-    /// The columns that it uses, as positions among those that the scan reads.
+pub(crate) struct Condition {
+    /// The columns that it uses, as positions among those that are read.
     pub columns: Vec<usize>,
     schema: SchemaRef,
     pub kind: ConditionKind,
     /// Whether it could raise an error. If so, it sees only the rows that pass every condition written before it.
-    may_fail: bool,
+    pub may_fail: bool,
 }
 
 impl Condition {
@@ -48,8 +49,8 @@ impl Condition {
     }
 
     pub fn of_bound(bound: &Expr, read: &Schema) -> Result<Self> {
-        let columns = Vec::from_iter(super::columns_of([bound]));
-        let own = super::among(&columns, bound)?;
+        let columns = columns_of(bound);
+        let own = among(&columns, bound)?;
         Ok(Self::new(columns, read, ConditionKind::Bound(own), false))
     }
 
@@ -57,7 +58,7 @@ impl Condition {
     pub fn of_predicate(predicate: &Expr, read: &Schema) -> Result<Vec<Self>> {
         let mut parts: Vec<(BTreeSet<usize>, bool, Vec<Expr>)> = Vec::new();
         for part in split_conjunction(predicate) {
-            let (columns, may_fail) = (collect_columns(part).iter().map(Column::index).collect(), may_fail(part));
+            let (columns, may_fail) = (collect_columns(part).iter().map(Column::index).collect(), may_fail(part, read));
             match parts.iter_mut().find(|(others, fails, _)| *others == columns && !fails && !may_fail) {
                 Some((.., all)) => all.push(Arc::clone(part)),
                 None => parts.push((columns, may_fail, vec![Arc::clone(part)])),
@@ -86,7 +87,7 @@ impl Condition {
 
 /// How many recent rows a condition was applied to, and how many of them passed.
 #[derive(Clone, Copy, Default)]
-pub(super) struct PassRate {
+pub(crate) struct PassRate {
     pub tried: usize,
     pub passed: usize,
     /// Whether it was last evaluated on a dictionary, which is cheap.
@@ -94,7 +95,7 @@ pub(super) struct PassRate {
 }
 
 impl PassRate {
-    /// Scales the counts down, so that the next row group can outweigh them.
+    /// Scales the counts down, so that the next rows can outweigh them.
     pub fn decay(&mut self) {
         let divisor = self.tried / 1024 + 1;
         (self.tried, self.passed) = (self.tried / divisor, self.passed / divisor);
@@ -106,7 +107,7 @@ impl PassRate {
 }
 
 /// Returns the conditions that are worth applying. Those that remove the most rows for their cost come first.
-pub(super) fn in_order(conditions: &[Condition], pass_rates: &[PassRate]) -> Vec<usize> {
+pub(crate) fn in_order(conditions: &[Condition], pass_rates: &[PassRate]) -> Vec<usize> {
     let is_selective = |rate: PassRate| rate.tried < 8192 || rate.share_removed() > 0.25;
     let is_useful = |&condition: &usize| match &conditions[condition].kind {
         ConditionKind::Keys(keys) => keys.get().is_some() && is_selective(pass_rates[condition]),
