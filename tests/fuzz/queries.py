@@ -208,7 +208,7 @@ class Queries(Joins):
             values[0] = self.expression(scope.local(), types[0])
             group_by = Node(" GROUP BY 1")
         elif has_keys:
-            keys = self.random.sample(scope.columns, min(len(scope.columns), self.random.randint(1, 2)))
+            keys = self.random.sample(scope.columns, min(len(scope.columns), self.random.choice([1, 1, 1, 2, 2, 2, 5])))
             template = "{0}"
             if not scope.outer and self.chance(0.3):
                 template = self.random.choice(["ROLLUP ({0})", "CUBE ({0})", "GROUPING SETS (({0}), ({1}), ())"])

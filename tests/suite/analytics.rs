@@ -237,6 +237,22 @@ async fn groupings() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn long_rollups() {
+    const BY: &[&str] = &["few", "flag", "word", "n % 3", "x", "url"];
+    const CALLS: &[&str] = &["count(*)", "sum(price)", "avg(x)", "max(url)", "count(n) FILTER (WHERE flag)"];
+    compare(1000, 12, &["computed once"], |draws| {
+        let count = draws.0.random_range(4..=6);
+        let keys = Vec::from_iter(BY.choose_multiple(&mut draws.0, count).copied());
+        let (first, rest, calls) = (keys[0], keys[1..].join(", "), draws.some(CALLS, 3).join(", "));
+        let by =
+            if draws.0.random() { format!("{first}, ROLLUP ({rest})") } else { format!("ROLLUP ({first}, {rest})") };
+        let (only, numbers) = (draws.of(&["true", "true", "id < 0"]), format!("grouping({first}, {rest})"));
+        format!("SELECT {first}, {rest}, {numbers}, {calls} FROM e WHERE {only} GROUP BY {by} ORDER BY ALL NULLS LAST")
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn repeated_subplans() {
     const SHARED: &[&str] = &[
         "SELECT few, word, count(*) AS a, max(n) AS b FROM e GROUP BY few, word",

@@ -79,6 +79,20 @@ pub fn decimal_parts(kind: &DataType) -> Option<(u8, i8)> {
     }
 }
 
+/// Whether these are signed integers or decimals of 128 bits, and `to` holds every value of `from` exactly.
+pub fn widens(from: &DataType, to: &DataType) -> bool {
+    let digits = |of: &DataType| match *of {
+        DataType::Int8 => Some((3, 0)),
+        DataType::Int16 => Some((5, 0)),
+        DataType::Int32 => Some((10, 0)),
+        DataType::Int64 => Some((19, 0)),
+        DataType::Decimal128(precision, scale) => Some((i32::from(precision) - i32::from(scale), scale)),
+        _ => None,
+    };
+    let (Some((whole, scale)), Some((to_whole, to_scale))) = (digits(from), digits(to)) else { return false };
+    whole <= to_whole && scale <= to_scale && (from.is_integer() || to.is_decimal())
+}
+
 /// Whether all that DataFusion assumes of a CAST is true of this one.
 pub fn is_transparent(from: &DataType, to: &DataType) -> bool {
     use DataType::{Boolean, Date32, Date64, Null, Timestamp};

@@ -20,6 +20,7 @@ use swathe_core::kept_column;
 use crate::batches::{batch_of, compact_batch};
 use crate::conditions::{Condition, PassRate, in_order};
 use crate::keys::KeyFilter;
+use crate::masks::{positions_of, selected};
 use crate::operator::{Operator, OperatorTask, Output};
 
 /// With at most one row in this many left, it is quicker to gather a condition's values than to test them all.
@@ -59,14 +60,14 @@ impl Filter {
         for position in in_order(&self.conditions, pass_rates) {
             let (condition, rate) = (&self.conditions[position], &mut pass_rates[position]);
             if listed.is_none() && (count * SPARSE <= all || condition.may_fail && count < all) {
-                listed = Some(UInt32Array::from_iter_values(mask.set_indices_u32()));
+                listed = Some(positions_of(&mask, 0).into());
             }
             let columns = condition.columns.iter().map(|&column| batch.column(column));
             rate.tried += count;
             if let Some(rows) = &mut listed {
                 let values = columns.map(|column| take(column, rows, None)).collect::<Result<_, _>>()?;
                 let passes = condition.evaluate(values, count)?;
-                *rows = UInt32Array::from_iter_values(passes.set_indices().map(|at| rows.value(at)));
+                *rows = selected(rows.values(), &passes).into();
                 count = rows.len();
             } else {
                 mask = &mask & &condition.evaluate(columns.cloned().collect(), all)?;

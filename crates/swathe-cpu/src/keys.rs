@@ -9,6 +9,8 @@ use datafusion::arrow::datatypes::{ArrowNativeType, DataType};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::error::Result;
 
+use crate::masks::mask_of;
+
 /// Whether [`integers`] takes a column of this type.
 pub(crate) fn is_integer(data_type: &DataType) -> bool {
     data_type.is_integer() || matches!(data_type, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
@@ -19,12 +21,13 @@ pub(crate) fn has_even_days(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Timestamp(_, zone) if matches!(zone.as_deref(), None | Some("UTC" | "+00:00")))
 }
 
+fn values<T: ArrowNativeType>(column: &dyn Array) -> ScalarBuffer<T> {
+    let data = column.to_data();
+    ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
+}
+
 /// Reads a column as `i64`. Two values get the same number only if they are equal. A NULL gets an arbitrary one.
 pub(crate) fn integers(column: &dyn Array) -> ScalarBuffer<i64> {
-    fn values<T: ArrowNativeType>(column: &dyn Array) -> ScalarBuffer<T> {
-        let data = column.to_data();
-        ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
-    }
     fn widened<T: ArrowNativeType + Into<i64>>(column: &dyn Array) -> ScalarBuffer<i64> {
         values::<T>(column).iter().map(|&value| value.into()).collect::<Vec<_>>().into()
     }
@@ -68,6 +71,22 @@ pub(crate) fn is_dense(span: u64, count: usize) -> bool {
     span / 64 <= 16 * count as u64 + (1 << 14)
 }
 
+/// The words of a bitmap of `span` bits. A last word of zeros stands for all that lies beyond them.
+pub(crate) fn bitmap_words(span: u64) -> usize {
+    span.div_ceil(64) as usize + 1
+}
+
+#[inline(always)]
+pub(crate) fn has_bit(bitmap: &[u64], bit: u64) -> bool {
+    bitmap[(bit / 64).min(bitmap.len() as u64 - 1) as usize] >> (bit % 64) & 1 == 1
+}
+
+#[inline(always)]
+fn bloom_place(offset: u64, shift: u32) -> (usize, u64) {
+    let hash = offset.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    ((hash >> shift) as usize, 1 << (hash >> 26 & 63) | 1 << (hash >> 20 & 63))
+}
+
 /// A set of integer keys. It is an exact bitmap if the keys are close together, and otherwise a Bloom filter, which has
 /// false positives.
 #[derive(Debug)]
@@ -87,7 +106,7 @@ impl KeySet {
         let span = most.abs_diff(least);
         let hashed_words = (numbers.len() / 4).next_power_of_two().max(1 << 10);
         let (words, shift) = match is_dense(span, numbers.len()) && span / 8 < most_bytes as u64 {
-            true => (span as usize / 64 + 1, None),
+            true => (bitmap_words(span + 1), None),
             false => (hashed_words, Some(64 - hashed_words.ilog2())),
         };
         if words * 8 > most_bytes {
@@ -105,26 +124,28 @@ impl KeySet {
     #[inline(always)]
     fn place(&self, key: i64) -> (usize, u64) {
         let offset = key.wrapping_sub(self.least) as u64;
-        match self.shift {
-            None => ((offset / 64) as usize, 1 << (offset % 64)),
-            Some(shift) => {
-                let hash = offset.wrapping_mul(0x9E37_79B9_7F4A_7C15);
-                ((hash >> shift) as usize, 1 << (hash >> 26 & 63) | 1 << (hash >> 20 & 63))
-            }
-        }
-    }
-
-    #[inline(always)]
-    pub fn may_hold(&self, key: i64) -> bool {
-        let (word, bits) = self.place(key);
-        (self.words.get(word).copied().unwrap_or(0) & bits == bits) & (key.wrapping_sub(self.least) as u64 <= self.span)
+        self.shift.map_or(((offset / 64) as usize, 1 << (offset % 64)), |shift| bloom_place(offset, shift))
     }
 
     /// Returns a mask of the rows whose key may be in the set. A NULL is never in it.
     pub fn may_hold_rows(&self, column: &dyn Array) -> BooleanBuffer {
-        let numbers = integers(column);
-        let held = BooleanBuffer::collect_bool(numbers.len(), |row| self.may_hold(numbers[row]));
+        let held = match column.data_type() {
+            DataType::Int32 | DataType::Date32 => self.may_hold(&values::<i32>(column)),
+            _ => self.may_hold(&integers(column)),
+        };
         column.nulls().map_or(held.clone(), |nulls| &held & nulls.inner())
+    }
+
+    fn may_hold<T: Copy + Into<i64>>(&self, keys: &[T]) -> BooleanBuffer {
+        let (words, least, span) = (&self.words[..], self.least, self.span);
+        let offset = move |key: T| key.into().wrapping_sub(least) as u64;
+        match self.shift {
+            None => mask_of(keys, move |key| has_bit(words, offset(key))),
+            Some(shift) => mask_of(keys, move |key| {
+                let (word, bits) = bloom_place(offset(key), shift);
+                (words[word] & bits == bits) & (offset(key) <= span)
+            }),
+        }
     }
 
     /// Whether the set may hold any key from `least` to `most`, inclusive.
@@ -152,7 +173,8 @@ mod tests {
     #[test]
     fn close_keys_make_an_exact_set() {
         let set = KeySet::new(&Int64Array::from(vec![Some(-3), None, Some(5), Some(1000)]), 1 << 20).unwrap();
-        assert_eq!((-100..2000).filter(|&key| set.may_hold(key)).collect::<Vec<i64>>(), [-3, 5, 1000]);
+        let held = set.may_hold_rows(&Int64Array::from_iter_values(-100..2000));
+        assert_eq!(Vec::from_iter(held.set_indices().map(|row| row as i64 - 100)), [-3, 5, 1000]);
         assert!(set.may_hold_any(900, 1100));
         assert!(!set.may_hold_any(200, 800));
     }

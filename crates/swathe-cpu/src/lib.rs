@@ -18,6 +18,7 @@ mod filter;
 mod groups;
 mod join;
 mod keys;
+mod masks;
 mod narrow;
 mod operator;
 mod parquet;

@@ -75,6 +75,22 @@ fn all_alike<T: Bits>(values: &[T], repeats: &Repeats) -> bool {
     values.iter().zip(&repeats.like).fold(true, |all, (value, &like)| all & (*value == firsts[like as usize]))
 }
 
+/// With one column and no NULLs, the values themselves are compared, and one pass does.
+fn among_values<T: Bits>(values: &[T], size: usize) -> Repeats {
+    let (mut places, mut firsts, mut known) = (vec![u32::MAX; size], Vec::new(), Vec::<T>::new());
+    let shift = 64 - size.ilog2();
+    let like = values.iter().enumerate().map(|(row, value)| {
+        let place = &mut places[(value.fold().wrapping_mul(0x9E37_79B9_7F4A_7C15) >> shift) as usize];
+        if known.get(*place as usize) != Some(value) {
+            *place = firsts.len() as u32;
+            firsts.push(row as u32);
+            known.push(*value);
+        }
+        *place
+    });
+    Repeats { like: like.collect(), firsts }
+}
+
 /// Searches the batches of one source for repeats, less often if it finds few.
 #[derive(Debug, Default)]
 pub(crate) struct RepeatFinder {
@@ -105,12 +121,15 @@ impl Repeats {
             Some(is_null)
         };
         let valid: Vec<_> = columns.iter().filter_map(valid).collect();
+        let size = rows.next_power_of_two().clamp(2, MAX_PLACES);
+        if let ([column], []) = (&columns[..], &valid[..]) {
+            return Some(with_bits!(column, among_values(size))).filter(|repeats| repeats.firsts.len() <= rows / 2);
+        }
 
         let mut hashes = vec![0; rows];
         columns.iter().for_each(|column| with_bits!(column, add_to_hashes(&mut hashes)));
         valid.iter().for_each(|valid| add_to_hashes(valid, &mut hashes));
 
-        let size = rows.next_power_of_two().clamp(2, MAX_PLACES);
         let (mut places, mut firsts) = (vec![(0, u32::MAX); size], Vec::new());
         let like = hashes.iter().enumerate().map(|(row, &hash)| {
             let place = &mut places[(hash >> (64 - size.ilog2())) as usize];

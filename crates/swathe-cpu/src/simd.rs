@@ -1,6 +1,8 @@
 //! SIMD code. Whether the processor supports it is checked at run time, and each use has a portable fallback.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 /// Runs `work` with AVX2 enabled, if the processor has it. Only code that is inlined into `work` benefits.
 #[inline(always)]
 pub(crate) fn with_simd<T>(work: impl FnOnce() -> T) -> T {
@@ -36,23 +38,22 @@ pub(crate) fn unpack_one(packed: &[u8], width: usize, index: usize) -> u32 {
     (word >> (bit % 8) & ((1 << width) - 1)) as u32
 }
 
-/// Unpacks consecutive numbers into `numbers`, starting at the index `first`.
-pub(crate) fn unpack(packed: &[u8], width: usize, first: usize, numbers: &mut [u32]) {
-    let (head, body) = numbers.split_at_mut((first.next_multiple_of(8) - first).min(numbers.len()));
-    let start = first + head.len();
-    let done = unpack_eights(packed.get(start / 8 * width..).unwrap_or_default(), width, body);
-    for (number, index) in head.iter_mut().zip(first..).chain(body[done..].iter_mut().zip(start + done..)) {
-        *number = unpack_one(packed, width, index);
-    }
+/// Appends the numbers at `indices` to `numbers`.
+pub(crate) fn unpack(packed: &[u8], width: usize, indices: Range<usize>, numbers: &mut Vec<u32>) {
+    let start = indices.start.next_multiple_of(8).min(indices.end);
+    numbers.extend((indices.start..start).map(|index| unpack_one(packed, width, index)));
+    let eights = (indices.end - start) / 8;
+    let done = 8 * unpack_eights(packed.get(start / 8 * width..).unwrap_or_default(), width, eights, numbers);
+    numbers.extend((start + done..indices.end).map(|index| unpack_one(packed, width, index)));
 }
 
-/// Unpacks eight numbers at a time with SIMD. Returns how many it unpacked, which may be zero.
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-fn unpack_eights(packed: &[u8], width: usize, numbers: &mut [u32]) -> usize {
+/// Appends up to this many `eights` of numbers with SIMD. Returns how many it appended, which may be zero.
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, clippy::ptr_arg))]
+fn unpack_eights(packed: &[u8], width: usize, eights: usize, numbers: &mut Vec<u32>) -> usize {
     #[cfg(target_arch = "x86_64")]
     if width < x86::LAYOUTS.len() && x86::has_simd() {
         // SAFETY: the processor has AVX2.
-        return unsafe { x86::unpack_eights(packed, width, numbers) };
+        return unsafe { x86::unpack_eights(packed, width, eights, numbers) };
     }
     0
 }
@@ -87,12 +88,13 @@ mod x86 {
     };
 
     #[target_feature(enable = "avx2")]
-    pub fn unpack_eights(packed: &[u8], width: usize, numbers: &mut [u32]) -> usize {
+    pub fn unpack_eights(packed: &[u8], width: usize, eights: usize, numbers: &mut Vec<u32>) -> usize {
         // SAFETY: eight `u32` are 32 bytes.
         let load = |lanes: &[u32; 8]| unsafe { _mm256_loadu_si256(lanes.as_ptr().cast()) };
         let (bytes, shifts) = (load(&LAYOUTS[width].0), load(&LAYOUTS[width].1));
         let (mask, mut done) = (_mm256_set1_epi32((1 << width) - 1), 0);
-        for (group, eight) in numbers.as_chunks_mut::<8>().0.iter_mut().enumerate() {
+        numbers.reserve(8 * eights);
+        for (group, eight) in numbers.spare_capacity_mut()[..8 * eights].as_chunks_mut::<8>().0.iter_mut().enumerate() {
             let Some(source) = packed.get(group * width..group * width + width / 2 + 16) else { break };
             // SAFETY: `source` has 16 bytes at both offsets, and `eight` has 32.
             unsafe {
@@ -100,8 +102,10 @@ mod x86 {
                 let shifted = _mm256_srlv_epi32(_mm256_shuffle_epi8(halves, bytes), shifts);
                 _mm256_storeu_si256(eight.as_mut_ptr().cast(), _mm256_and_si256(shifted, mask));
             }
-            done += 8;
+            done += 1;
         }
+        // SAFETY: that many more have been written.
+        unsafe { numbers.set_len(numbers.len() + 8 * done) };
         done
     }
 }
@@ -120,8 +124,8 @@ mod tests {
                 packed[bit / 8] |= (((numbers[bit / width] >> (bit % width)) & 1) as u8) << (bit % 8);
             }
             for first in [0, 3, 8, 197] {
-                let mut unpacked = vec![0; 200 - first];
-                unpack(&packed, width, first, &mut unpacked);
+                let mut unpacked = Vec::new();
+                unpack(&packed, width, first..200, &mut unpacked);
                 assert_eq!(unpacked, numbers[first..], "width {width}, from {first}");
             }
         }

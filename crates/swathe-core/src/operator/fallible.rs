@@ -11,6 +11,7 @@ use datafusion::physical_expr::expressions::{
 };
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 
+use crate::casts::widens;
 use crate::floats;
 use crate::numbers::arithmetic::operation;
 
@@ -41,7 +42,7 @@ fn is_safe(part: &Expr, schema: &Schema) -> Option<bool> {
     }
     if let Some(cast) = part.downcast_ref::<CastExpr>() {
         let (from, to) = (cast.expr().data_type(schema).ok()?, cast.cast_type());
-        return Some(from.is_numeric() && *to == DataType::Float64 || widens(&from, to)?);
+        return Some(from.is_numeric() && *to == DataType::Float64 || widens(&from, to));
     }
     Some(
         part.is::<Column>()
@@ -59,19 +60,6 @@ fn is_safe(part: &Expr, schema: &Schema) -> Option<bool> {
 /// A result's digits are cut off at the most that a decimal has. With fewer, it has all that it needs.
 fn has_spare_digits(result: &DataType) -> bool {
     matches!(result, DataType::Decimal128(..DECIMAL128_MAX_PRECISION, _))
-}
-
-fn widens(from: &DataType, to: &DataType) -> Option<bool> {
-    let digits = |of: &DataType| match *of {
-        DataType::Int8 => Some((3, 0)),
-        DataType::Int16 => Some((5, 0)),
-        DataType::Int32 => Some((10, 0)),
-        DataType::Int64 => Some((19, 0)),
-        DataType::Decimal128(precision, scale) => Some((i32::from(precision) - i32::from(scale), scale)),
-        _ => None,
-    };
-    let ((whole, scale), (to_whole, to_scale)) = (digits(from)?, digits(to)?);
-    Some(whole <= to_whole && scale <= to_scale && (from.is_integer() || to.is_decimal()))
 }
 
 #[cfg(test)]

@@ -168,9 +168,12 @@ impl Aggregate {
         let memory = task.memory("an aggregation");
         let mut waiting = vec![(task.read(0, task.partition)?.boxed(), Vec::new(), 0)];
         let can_divide = !self.input.keys.is_empty() || self.by_sorting.iter().any(Option::is_some);
+        // Buckets have about as many groups as one another.
+        let mut groups_per_bucket = 0;
         'buckets: while let Some((mut input, pieces, level)) = waiting.pop() {
             let exprs = if level == 0 { &self.input } else { &self.states };
             let (mut table, mut spilled) = (GroupTable::new(self)?, None);
+            table.groups.reserve(std::mem::take(&mut groups_per_bucket));
             while let Some(batch) = input.try_next().await? {
                 table.add(&batch, exprs)?;
                 drop(batch);
@@ -206,6 +209,7 @@ impl Aggregate {
                 let buckets = buckets.finish()?.into_iter().filter(|pieces| !pieces.is_empty());
                 waiting.extend(buckets.map(|pieces| (self.reread(&pieces, task), pieces, level + 1)));
             } else {
+                groups_per_bucket = table.groups.len();
                 output.push_large(table.take(false)?).await?;
             }
             memory.free();

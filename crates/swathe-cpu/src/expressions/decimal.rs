@@ -1,5 +1,5 @@
-//! Adds, subtracts and multiplies decimals that fit in 64 bits. The result has at most 38 digits, so it needs no
-//! check.
+//! Operations on decimals whose results need no check: casts that only add digits, and sums, differences and products of
+//! values that fit in 64 bits.
 
 use std::sync::Arc;
 
@@ -9,10 +9,13 @@ use datafusion::arrow::datatypes::{DataType, Decimal128Type, Schema};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, Operator};
+use datafusion::physical_expr::expressions::CastExpr;
+use swathe_core::casts::{decimal_parts, widens};
 use swathe_core::numbers::arithmetic::operation;
 
 use super::{Shortcut, faster};
 use crate::Expr;
+use crate::keys::integers;
 
 #[derive(Debug)]
 pub(super) struct Arithmetic {
@@ -76,5 +79,36 @@ impl Shortcut for Arithmetic {
         };
         let column = |values: Vec<i128>| Decimal128Array::new(values.into(), nulls).with_data_type(self.result.clone());
         Ok(values.map(|values| Many(Arc::new(column(values)))))
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Widening {
+    operand: Expr,
+    factor: i128,
+    result: DataType,
+}
+
+impl Widening {
+    pub fn of(expr: &Expr, schema: &Schema) -> Result<Option<Self>> {
+        let Some(cast) = expr.downcast_ref::<CastExpr>() else { return Ok(None) };
+        let (from, result) = (cast.expr().data_type(schema)?, cast.cast_type().clone());
+        let (DataType::Decimal128(_, scale), true) = (&result, widens(&from, &result)) else { return Ok(None) };
+        let added = scale.abs_diff(decimal_parts(&from).map_or(0, |(_, own)| own));
+        let operand = faster(cast.expr(), schema)?;
+        Ok(10_i128.checked_pow(added.into()).map(|factor| Self { operand, factor, result }))
+    }
+}
+
+impl Shortcut for Widening {
+    fn evaluate(&self, batch: &RecordBatch) -> Result<Option<ColumnarValue>> {
+        let ColumnarValue::Array(column) = self.operand.evaluate(batch)? else { return Ok(None) };
+        // The value under a NULL is arbitrary, and may wrap.
+        let values: Vec<_> = match column.as_primitive_opt::<Decimal128Type>() {
+            Some(decimals) => decimals.values().iter().map(|value| value.wrapping_mul(self.factor)).collect(),
+            None => integers(&column).iter().map(|&value| i128::from(value).wrapping_mul(self.factor)).collect(),
+        };
+        let widened = Decimal128Array::new(values.into(), column.nulls().cloned());
+        Ok(Some(ColumnarValue::Array(Arc::new(widened.with_data_type(self.result.clone())))))
     }
 }

@@ -43,6 +43,7 @@ fn with_shortcuts(expr: &Expr, schema: &Schema, values_repeat: bool) -> Result<E
         }
         let shortcut = match if values_repeat { per_value::PerValue::of(&expr, schema)? } else { None } {
             None => boxed(decimal::Arithmetic::of(&expr, schema)?)
+                .or(boxed(decimal::Widening::of(&expr, schema)?))
                 .or(boxed(like::Like::of(&expr, schema)?))
                 .or(boxed(per_period::PerPeriod::of(&expr, schema)?)),
             found => boxed(found),

@@ -65,6 +65,15 @@ impl Groups {
         Ok(Self { schema: Arc::clone(schema), method, repeats: RepeatFinder::default() })
     }
 
+    /// Makes room for this many groups, if they will be hashed.
+    pub fn reserve(&mut self, groups: usize) {
+        match &mut self.method {
+            Method::Text(texts) => texts.slots.reserve(groups),
+            Method::Words(words) => words.slots.reserve(groups),
+            Method::NoKeys { .. } | Method::Dense(_) | Method::Nested(_) => {}
+        }
+    }
+
     pub fn has_keys(&self) -> bool {
         !self.schema.fields().is_empty()
     }

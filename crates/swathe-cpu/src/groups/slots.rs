@@ -3,6 +3,7 @@
 //! A lookup in a large table misses the cache for its slot, and again for its key. So both are prefetched for the rows
 //! ahead, and the misses of many rows overlap.
 
+use crate::masks::mask_of;
 use crate::simd::prefetch;
 
 /// A slot has the high half of a hash, and below it a group's number plus one. A free slot is 0.
@@ -81,7 +82,7 @@ impl Slots {
             (*group, self.groups) = (self.groups, self.groups + 1);
             self.slots[at] = hash & TAG | self.groups as u64;
             if self.groups > self.slots.len() / 2 {
-                self.grow();
+                self.resize(2 * self.slots.len());
             }
         }
     }
@@ -97,13 +98,20 @@ impl Slots {
         found(at).max(found(at + 1)).saturating_sub(1) as usize
     }
 
+    /// Makes room for this many groups in all.
+    pub fn reserve(&mut self, groups: usize) {
+        if groups > self.slots.len() / 2 {
+            self.resize((2 * groups).next_power_of_two());
+        }
+    }
+
     /// Slots are placed by their high bits, so this reads and writes both tables in order.
-    #[cold]
-    fn grow(&mut self) {
-        let mut larger = vec![0; 2 * self.slots.len()];
-        for &slot in self.slots.iter().filter(|slot| **slot != 0) {
-            let at = seek(&larger, slot, |_| false);
-            larger[at] = slot;
+    #[inline(never)]
+    fn resize(&mut self, size: usize) {
+        let mut larger = vec![0; size];
+        for old in mask_of(&self.slots, |slot| slot != 0).set_indices() {
+            let at = seek(&larger, self.slots[old], |_| false);
+            larger[at] = self.slots[old];
         }
         self.slots = larger;
     }

@@ -19,7 +19,7 @@ const NULL: u128 = 1 << 127;
 
 pub(super) struct TextGroups {
     data_type: DataType,
-    slots: Slots,
+    pub slots: Slots,
     stored: Stored,
 }
 

@@ -30,7 +30,7 @@ pub(super) struct WordGroups {
     /// The words of a row. From the first NULL on, they end with a bit for each key that says whether it is NULL.
     width: usize,
     stored: Vec<u64>,
-    slots: Slots,
+    pub slots: Slots,
 }
 
 /// `WIDTH` is the words of a row, or 0 if that is known only from `width`.

@@ -10,7 +10,8 @@ use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::{SortOptions, take_arrays};
 use datafusion::error::Result;
 
-use crate::keys::{bounds, hashes, integers, is_dense, is_integer, mix};
+use crate::keys::{bitmap_words, bounds, has_bit, hashes, integers, is_dense, is_integer, mix};
+use crate::masks::{mask_of, positions_of};
 use crate::repeats::{RepeatFinder, Repeats};
 use crate::simd::{prefetch, with_simd};
 
@@ -83,8 +84,10 @@ impl Coding {
         let mut codes = match self {
             Self::Hash { .. } => hashes(keys, 1)?.into_iter().map(|hash| hash >> 1).collect(),
             Self::Digits(digits) => {
-                let mut codes = vec![0; keys[0].len()];
-                for (key, &(least, count)) in keys.iter().zip(digits) {
+                let (least, count) = digits[0];
+                let digit = |number: &i64| Some(number.wrapping_sub(least) as u64).filter(|digit| *digit < count);
+                let mut codes = Vec::from_iter(integers(&keys[0]).iter().map(|one| digit(one).unwrap_or(NO_CODE)));
+                for (key, &(least, count)) in keys.iter().zip(digits).skip(1) {
                     let numbers = integers(key);
                     with_simd(|| {
                         for (code, number) in codes.iter_mut().zip(numbers.iter()) {
@@ -201,49 +204,52 @@ impl Index {
         let mut of_firsts = vec![NO_SLOT; firsts.len()];
         let hits = self.find_each(&take_arrays(keys, &UInt32Array::from(firsts), None)?)?;
         hits.rows.iter().zip(hits.slots).for_each(|(&first, slot)| of_firsts[first as usize] = slot);
-        let each = like.iter().map(|&like| of_firsts[like as usize]);
-        let (rows, slots) = (0..).zip(each).filter(|(_, slot)| *slot != NO_SLOT).unzip();
-        Ok(ProbeHits { rows, slots })
+        Ok(ProbeHits::among(&Vec::from_iter(like.iter().map(|&like| of_firsts[like as usize]))))
     }
 
     fn find_each(&self, keys: &[ArrayRef]) -> Result<ProbeHits> {
         let codes = self.coding.codes(keys)?;
-        let (mut rows, mut count) = (vec![0; codes.len()], 0);
-        let slots = match &self.slots {
-            Slots::Dense { words, before } => with_simd(|| {
-                for (row, code) in codes.iter().enumerate() {
-                    rows[count] = row as u32;
-                    count += (words.get((code / 64) as usize).copied().unwrap_or(0) >> (code % 64) & 1) as usize;
-                }
-                let mut slots = vec![0; count];
-                for (slot, &row) in slots.iter_mut().zip(&rows) {
-                    *slot = dense_slot(words, before, codes[row as usize]);
-                }
-                slots
-            }),
+        Ok(match &self.slots {
+            Slots::Dense { words, before } => {
+                let (words, before, codes) = (&words[..], &before[..], &codes[..]);
+                let rows = positions_of(&mask_of(codes, move |code| has_bit(words, code)), 0);
+                let mut slots = rows.clone();
+                with_simd(
+                    #[inline(always)]
+                    || {
+                        for slot in &mut slots {
+                            *slot = dense_slot(words, before, codes[*slot as usize]);
+                        }
+                    },
+                );
+                ProbeHits { rows, slots }
+            }
             Slots::Hashed { places, shift } => {
-                let (mut slots, is_same) = (vec![0; codes.len()], self.coding.check(&self.keys, keys)?);
+                let is_same = self.coding.check(&self.keys, keys)?;
                 let is_exact = matches!(self.coding, Coding::Digits(_));
-                for (row, &code) in codes.iter().enumerate().filter(|(_, code)| **code != NO_CODE) {
+                let find = |(row, &code): (usize, &u64)| {
                     look_ahead(places, *shift, &codes, row);
                     let is_key = |slot| is_exact || is_same(self.row(self.positions(slot).start) as usize, row);
-                    let slot = places[seek(places, *shift, code, is_key)].slot;
-                    (rows[count], slots[count]) = (row as u32, slot);
-                    count += usize::from(slot != NO_SLOT);
-                }
-                slots.truncate(count);
-                slots
+                    if code == NO_CODE { NO_SLOT } else { places[seek(places, *shift, code, is_key)].slot }
+                };
+                ProbeHits::among(&Vec::from_iter(codes.iter().enumerate().map(find)))
             }
-        };
-        rows.truncate(count);
-        Ok(ProbeHits { rows, slots })
+        })
+    }
+}
+
+impl ProbeHits {
+    /// `slots` has an entry for each probe row.
+    fn among(slots: &[u32]) -> Self {
+        let rows = positions_of(&mask_of(slots, |slot| slot != NO_SLOT), 0);
+        Self { slots: rows.iter().map(|&row| slots[row as usize]).collect(), rows }
     }
 }
 
 /// Builds the bitmap. Also returns the slot of each row, and the number of slots.
 #[inline(always)]
 fn dense(codes: &[u64], span: u64) -> (Slots, Vec<u32>, usize) {
-    let mut words = vec![0_u64; span.div_ceil(64) as usize];
+    let mut words = vec![0_u64; bitmap_words(span)];
     for code in codes.iter().filter(|code| **code != NO_CODE) {
         words[(code / 64) as usize] |= 1 << (code % 64);
     }

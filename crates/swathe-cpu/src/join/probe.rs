@@ -14,6 +14,7 @@ use super::build::{BuildTable, MatchedRows};
 use super::index::{Index, ProbeHits};
 use super::ranges::Candidates;
 use crate::batches::{BatchSize, batch_of, compact, evaluate, passing};
+use crate::masks::{mask_of, positions_of, selected};
 use crate::operator::{Output, yield_if_due};
 
 pub(super) struct Prober<'a> {
@@ -191,8 +192,7 @@ impl Prober<'_> {
         let sides = [SideRows::Some(&self.table.rows, &build), SideRows::Some(batch, &probe)];
         let candidates = assemble((filter.schema(), filter.column_indices()), sides, None, build.len())?;
         let passes = passing(filter.expression(), &candidates)?;
-        let (build, probe) = passes.set_indices().map(|pair| (build.value(pair), probe.value(pair))).unzip();
-        Ok(Pairs { build, probe })
+        Ok(Pairs { build: selected(build.values(), &passes), probe: selected(probe.values(), &passes) })
     }
 
     /// Builds the output for `pairs`. The `unmatched` probe rows are padded with NULLs and merged in, in probe order.
@@ -228,11 +228,7 @@ pub(super) fn by_marks(spec: &JoinSpec, batch: &RecordBatch, matched: &[bool]) -
         return assemble(shape, sides(SideRows::All(batch)), Some(marks), batch.num_rows());
     }
     let wanted = matches!(spec.kind, JoinType::LeftSemi | JoinType::RightSemi);
-    let (mut rows, mut count) = (vec![0; matched.len()], 0);
-    for (row, matched) in matched.iter().enumerate() {
-        rows[count] = row as u32;
-        count += usize::from(*matched == wanted);
-    }
-    rows.truncate(count);
+    let rows = positions_of(&mask_of(matched, |matched| matched == wanted), 0);
+    let count = rows.len();
     assemble(shape, sides(SideRows::Some(batch, &rows.into())), None, count)
 }

@@ -99,7 +99,7 @@ impl ColumnReader {
             }
             _ => return Err(damaged("a page")),
         };
-        let validity = levels.filter(|levels| !levels.is_all(1)).map(|levels| Validity::new(levels.bits()));
+        let validity = levels.map(Hybrid::bits).transpose()?.flatten().map(Validity::new);
         let count = validity.as_ref().map_or(rows, |validity| validity.values);
         let values = match (encoding, self.storage) {
             _ if count == 0 => Values::Plain(Plain::new(self.storage, bytes, 0)?),
@@ -143,10 +143,13 @@ impl ColumnReader {
         }
         let (positions, nulls) = page.positions(rows).unzip();
         let (rows, base) = positions.as_ref().map_or((rows, page.first), |positions| (positions, 0));
-        match (&page.loaded.values, page.dictionary) {
-            (Values::Coded(codes), Some(dictionary)) => {
-                dictionary.get(&RowSelection::Listed(checked(codes.get(rows, base), dictionary)?), 0, &data_type, nulls)
-            }
+        match (&mut page.loaded.values, page.dictionary) {
+            (Values::Coded(codes), Some(dictionary)) => dictionary.get(
+                &RowSelection::Listed(checked(codes.get(rows, base)?, dictionary)?),
+                0,
+                &data_type,
+                nulls,
+            ),
             (Values::Plain(values), _) => values.get(rows, base, &data_type, nulls),
             _ => Err(damaged("a dictionary")),
         }
@@ -168,20 +171,21 @@ impl ColumnReader {
     /// Returns the index of each row's value in [`Self::dictionary`].
     pub fn codes(&mut self, rows: &RowSelection) -> Result<Vec<u32>> {
         let page = self.page()?;
-        let (Values::Coded(codes), Some(dictionary)) = (&page.loaded.values, page.dictionary) else {
+        let positions = page.positions(rows);
+        let (Values::Coded(codes), Some(dictionary)) = (&mut page.loaded.values, page.dictionary) else {
             return Err(damaged("a dictionary"));
         };
-        let Some((positions, nulls)) = page.positions(rows) else {
-            return checked(codes.get(rows, page.first), dictionary);
+        let Some((positions, nulls)) = positions else {
+            return checked(codes.get(rows, page.first)?, dictionary);
         };
-        let mut codes = checked(codes.get(&positions, 0), dictionary)?;
+        let mut codes = checked(codes.get(&positions, 0)?, dictionary)?;
         (!nulls.inner()).set_indices().for_each(|row| codes[row] = dictionary.count);
         Ok(codes)
     }
 }
 
 struct CurrentPage<'a> {
-    loaded: &'a LoadedPage,
+    loaded: &'a mut LoadedPage,
     dictionary: Option<&'a Plain>,
     first: u32,
 }

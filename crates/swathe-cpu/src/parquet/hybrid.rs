@@ -8,6 +8,7 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::error::Result;
 
 use super::damaged;
+use crate::masks::{positions_of, selected};
 use crate::simd::{unpack, unpack_one};
 
 /// The positions of the selected rows.
@@ -33,21 +34,13 @@ impl RowSelection {
         }
     }
 
-    /// Keeps the rows whose entry in `facts` passes. The loop does not branch on that.
-    #[inline(always)]
-    pub fn keep<T: Copy>(&mut self, facts: &[T], passes: impl Fn(T) -> bool) {
-        let (mut kept, mut count) = (vec![0; self.len()], 0);
-        let mut consider = |(row, fact): (u32, &T)| {
-            kept[count] = row;
-            count += usize::from(passes(*fact));
-        };
-        match self {
-            Self::All(range) => range.clone().zip(facts).for_each(&mut consider),
-            Self::Listed(rows) => rows.iter().copied().zip(facts).for_each(&mut consider),
-        }
-        if count < kept.len() {
-            kept.truncate(count);
-            *self = Self::Listed(kept);
+    /// Keeps the rows whose bits are set.
+    pub fn keep(&mut self, passes: &BooleanBuffer) {
+        if passes.has_false() {
+            *self = Self::Listed(match self {
+                Self::All(range) => positions_of(passes, range.start),
+                Self::Listed(rows) => selected(rows, passes),
+            });
         }
     }
 }
@@ -56,107 +49,140 @@ impl RowSelection {
 enum Content {
     Repeated(u32),
     /// The numbers are bit-packed, starting at this byte offset.
-    Packed(u32),
+    Packed(usize),
 }
 
+#[derive(Clone, Copy)]
 struct Run {
     start: u32,
     end: u32,
     content: Content,
+    /// The byte offset of the run after it.
+    next: usize,
 }
 
+const BEFORE_FIRST: Run = Run { start: 0, end: 0, content: Content::Repeated(0), next: 0 };
+/// A repeated number is written this many times in one step, and the excess is dropped.
+const SHORT_RUN: usize = 16;
+
+/// Runs are parsed as they are read.
 pub(super) struct Hybrid {
     bytes: Bytes,
     width: usize,
-    runs: Vec<Run>,
+    count: u32,
+    /// The runs in which the latest read started and ended. The next starts at or after one of them.
+    latest: [Run; 2],
 }
 
 impl Hybrid {
-    /// Finds the runs of the first `count` numbers.
     pub fn new(bytes: Bytes, width: usize, count: u32) -> Result<Self> {
-        let (mut runs, mut at, mut start) = (Vec::new(), 0, 0);
-        while start < count {
-            let rest = bytes.get(at..).filter(|_| width <= 32).unwrap_or_default();
-            let length = rest.iter().take(5).position(|byte| byte & 0x80 == 0).ok_or_else(|| damaged("a run"))? + 1;
-            let header = rest[..length].iter().rev().fold(0, |header, byte| header << 7 | u64::from(byte & 0x7F));
-            at += length;
-            let is_packed = header & 1 == 1;
-            let numbers = (if is_packed { header / 2 * 8 } else { header / 2 }).min((count - start).into()) as usize;
-            let size = if is_packed { numbers * width } else { width }.div_ceil(8);
-            let body = bytes.get(at..at + size).ok_or_else(|| damaged("a run"))?;
-            let content = match is_packed {
-                true => Content::Packed(at as u32),
-                false => Content::Repeated(body.iter().rev().fold(0, |number, byte| number << 8 | u32::from(*byte))),
-            };
-            runs.push(Run { start, end: start + numbers as u32, content });
-            (at, start) = (at + size, start + numbers as u32);
-        }
-        Ok(Self { bytes, width, runs })
+        (width <= 32).then_some(Self { bytes, width, count, latest: [BEFORE_FIRST; 2] }).ok_or_else(|| damaged("a run"))
     }
 
     /// Wraps `count` packed bits that have no run headers.
     pub fn of_bits(bytes: Bytes, count: u32) -> Result<Self> {
-        let runs = vec![Run { start: 0, end: count, content: Content::Packed(0) }];
-        (bytes.len() * 8 >= count as usize).then_some(Self { bytes, width: 1, runs }).ok_or_else(|| damaged("a page"))
+        let latest = [Run { start: 0, end: count, content: Content::Packed(0), next: bytes.len() }; 2];
+        (bytes.len() * 8 >= count as usize)
+            .then_some(Self { bytes, width: 1, count, latest })
+            .ok_or_else(|| damaged("a page"))
     }
 
-    pub fn is_all(&self, number: u32) -> bool {
-        self.runs.iter().all(|run| matches!(run.content, Content::Repeated(repeated) if repeated == number))
+    #[inline(always)]
+    fn after(&self, run: &Run) -> Option<Run> {
+        let (bytes, mut at) = (&self.bytes[..], run.next + 1);
+        let mut header = u64::from(*bytes.get(run.next)?);
+        if header >= 0x80 {
+            let length = bytes[run.next..].iter().take(5).position(|byte| byte & 0x80 == 0)? + 1;
+            at = run.next + length;
+            header = bytes[run.next..at].iter().rev().fold(0, |header, byte| header << 7 | u64::from(byte & 0x7F));
+        }
+        let is_packed = header & 1 == 1;
+        let numbers = (if is_packed { header / 2 * 8 } else { header / 2 }).min((self.count - run.end).into()) as usize;
+        let next = at + if is_packed { numbers * self.width } else { self.width }.div_ceil(8);
+        let content = match (is_packed, bytes.get(at..next)?) {
+            (true, _) => Content::Packed(at),
+            (false, body) => Content::Repeated(unpack_one(&bytes[at..], 8 * body.len(), 0)),
+        };
+        Some(Run { start: run.end, end: run.end + numbers as u32, content, next })
     }
 
-    /// All the numbers, if they have one bit each.
-    pub fn bits(&self) -> BooleanBuffer {
-        let mut bits = BooleanBufferBuilder::new(self.runs.last().map_or(0, |run| run.end as usize));
-        for run in &self.runs {
+    /// Moves `run` on until it has the number at `index`.
+    #[inline(always)]
+    fn seek(&self, run: &mut Run, index: u32) -> Result<()> {
+        while run.end <= index {
+            *run = self.after(run).ok_or_else(|| damaged("a run"))?;
+        }
+        Ok(())
+    }
+
+    fn start_at(&mut self, index: u32) -> Result<Run> {
+        let mut run = self.latest.into_iter().rfind(|run| run.start <= index).unwrap_or(BEFORE_FIRST);
+        self.seek(&mut run, index)?;
+        self.latest[0] = run;
+        Ok(run)
+    }
+
+    /// All the numbers, if they have one bit each. `None` if they are one run of ones.
+    pub fn bits(self) -> Result<Option<BooleanBuffer>> {
+        let (mut run, mut bits) = (self.latest[0], BooleanBufferBuilder::new(0));
+        while bits.len() < self.count as usize {
+            self.seek(&mut run, bits.len() as u32)?;
             let count = (run.end - run.start) as usize;
             match run.content {
+                Content::Repeated(1) if count == self.count as usize => return Ok(None),
                 Content::Repeated(number) => bits.append_n(count, number != 0),
-                Content::Packed(at) => bits.append_packed_range(0..count, &self.bytes[at as usize..]),
+                Content::Packed(at) => bits.append_packed_range(0..count, &self.bytes[at..]),
             }
         }
-        bits.finish()
+        Ok(Some(bits.finish()))
     }
 
     /// Returns the numbers at `rows`, which are in ascending order. `base` is the row of the first stored number.
-    pub fn get(&self, rows: &RowSelection, base: u32) -> Vec<u32> {
+    pub fn get(&mut self, rows: &RowSelection, base: u32) -> Result<Vec<u32>> {
         let listed = match rows {
             RowSelection::All(range) => return self.range(range.start - base..range.end - base),
             RowSelection::Listed(listed) => listed,
         };
-        let (Some(&first), Some(&last)) = (listed.first(), listed.last()) else { return Vec::new() };
+        let (Some(&first), Some(&last)) = (listed.first(), listed.last()) else { return Ok(Vec::new()) };
         if listed.len() * 24 > (last - first) as usize {
-            let all = self.range(first - base..last - base + 1);
-            return listed.iter().map(|row| all[(row - first) as usize]).collect();
+            let all = self.range(first - base..last - base + 1)?;
+            return Ok(listed.iter().map(|row| all[(row - first) as usize]).collect());
         }
-        let mut run = self.runs.partition_point(|run| run.end <= first - base);
-        let one = |row: &u32| {
-            while self.runs[run].end <= row - base {
-                run += 1;
-            }
-            match self.runs[run] {
-                Run { content: Content::Repeated(number), .. } => number,
-                Run { content: Content::Packed(at), start, .. } => {
-                    unpack_one(&self.bytes[at as usize..], self.width, (row - base - start) as usize)
-                }
-            }
-        };
-        listed.iter().map(one).collect()
+        let (mut run, mut numbers) = (self.start_at(first - base)?, Vec::with_capacity(listed.len()));
+        for row in listed {
+            self.seek(&mut run, row - base)?;
+            numbers.push(match run.content {
+                Content::Repeated(number) => number,
+                Content::Packed(at) => unpack_one(&self.bytes[at..], self.width, (row - base - run.start) as usize),
+            });
+        }
+        self.latest[1] = run;
+        Ok(numbers)
     }
 
-    fn range(&self, range: Range<u32>) -> Vec<u32> {
-        let mut numbers = vec![0; range.len()];
-        let runs = self.runs[self.runs.partition_point(|run| run.end <= range.start)..].iter();
-        for run in runs.take_while(|run| run.start < range.end) {
-            let (from, to) = (run.start.max(range.start), run.end.min(range.end));
-            let part = &mut numbers[(from - range.start) as usize..(to - range.start) as usize];
+    fn range(&mut self, range: Range<u32>) -> Result<Vec<u32>> {
+        if range.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (mut run, mut numbers) = (self.start_at(range.start)?, Vec::with_capacity(range.len() + SHORT_RUN));
+        let mut next = range.start;
+        while next < range.end {
+            self.seek(&mut run, next)?;
+            let count = (run.end.min(range.end) - next) as usize;
+            let length = numbers.len() + count;
             match run.content {
-                Content::Repeated(number) => part.fill(number),
+                Content::Repeated(number) if count <= SHORT_RUN => numbers.extend_from_slice(&[number; SHORT_RUN]),
+                Content::Repeated(number) => numbers.resize(length, number),
                 Content::Packed(at) => {
-                    unpack(&self.bytes[at as usize..], self.width, (from - run.start) as usize, part)
+                    let first = (next - run.start) as usize;
+                    unpack(&self.bytes[at..], self.width, first..first + count, &mut numbers);
                 }
             }
+            numbers.truncate(length);
+            next += count as u32;
         }
-        numbers
+        self.latest[1] = run;
+        Ok(numbers)
     }
 }
 
@@ -169,13 +195,15 @@ mod tests {
 
     #[test]
     fn reads_repeated_and_packed_runs() {
-        let numbers = Hybrid::new(Bytes::from_static(RUNS), 3, 12).unwrap();
-        assert_eq!(numbers.get(&RowSelection::All(0..12), 0), [5, 5, 5, 5, 0, 1, 2, 3, 4, 5, 6, 7]);
-        assert_eq!(numbers.get(&RowSelection::Listed(vec![103, 104, 111]), 100), [5, 0, 7]);
+        let mut numbers = Hybrid::new(Bytes::from_static(RUNS), 3, 12).unwrap();
+        assert_eq!(numbers.get(&RowSelection::All(0..12), 0).unwrap(), [5, 5, 5, 5, 0, 1, 2, 3, 4, 5, 6, 7]);
+        assert_eq!(numbers.get(&RowSelection::All(6..9), 0).unwrap(), [2, 3, 4]);
+        assert_eq!(numbers.get(&RowSelection::Listed(vec![103, 104, 111]), 100).unwrap(), [5, 0, 7]);
     }
 
     #[test]
     fn refuses_a_truncated_run() {
-        assert!(Hybrid::new(Bytes::from_static(&RUNS[..5]), 3, 12).is_err());
+        let mut numbers = Hybrid::new(Bytes::from_static(&RUNS[..5]), 3, 12).unwrap();
+        assert!(numbers.get(&RowSelection::All(0..12), 0).is_err());
     }
 }

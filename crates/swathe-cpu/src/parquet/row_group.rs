@@ -9,9 +9,8 @@ use super::Scan;
 use super::column::ColumnReader;
 use super::hybrid::RowSelection;
 use crate::batches::batch_of;
-use crate::conditions::{ConditionKind, PassRate, in_order};
-use crate::keys::integers;
-use crate::simd::with_simd;
+use crate::conditions::{PassRate, in_order};
+use crate::masks::mask_of;
 
 pub(super) enum ColumnInput {
     Stored(Box<ColumnReader>),
@@ -96,7 +95,8 @@ impl<'a> RowGroupReader<'a> {
         if !verdicts.contains(&true) {
             *rows = RowSelection::All(0..0);
         } else {
-            rows.keep(&column.codes(rows)?, |code| verdicts[code as usize]);
+            let verdicts = &verdicts[..];
+            rows.keep(&mask_of(&column.codes(rows)?, |code| verdicts[code as usize]));
         }
         Ok(true)
     }
@@ -105,22 +105,7 @@ impl<'a> RowGroupReader<'a> {
         let condition = &self.scan.conditions[condition];
         let columns =
             condition.columns.iter().map(|&column| self.inputs[column].read(rows)).collect::<Result<Vec<_>>>()?;
-        if let ConditionKind::Keys(keys) = &condition.kind
-            && let Some(keys) = keys.get()
-        {
-            with_simd(|| rows.keep(&integers(&columns[0]), |key| keys.may_hold(key)));
-            return Ok(());
-        }
-        let passes = condition.evaluate(columns, rows.len())?;
-        let count = passes.count_set_bits();
-        if count < rows.len() {
-            let mut kept = Vec::with_capacity(count);
-            match &*rows {
-                RowSelection::All(range) => kept.extend(passes.set_indices_u32().map(|row| range.start + row)),
-                RowSelection::Listed(rows) => kept.extend(passes.set_indices().map(|row| rows[row])),
-            }
-            *rows = RowSelection::Listed(kept);
-        }
+        rows.keep(&condition.evaluate(columns, rows.len())?);
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 
 use super::hybrid::RowSelection;
+use crate::masks::{BYTES, mask_of};
 use crate::simd::with_simd;
 
 pub(super) struct Validity {
@@ -32,17 +33,22 @@ impl Validity {
     /// The position of each row's value, and the rows' null mask. A NULL is given a neighbour's position, so the page
     /// must have a value. `base` is the page's first row.
     pub fn positions(&self, rows: &RowSelection, base: u32) -> (RowSelection, NullBuffer) {
-        let mut positions = vec![0; rows.len()];
+        let (mut positions, last) = (vec![0; rows.len().next_multiple_of(64)], self.values - 1);
         let is_valid = match rows {
             RowSelection::All(range) => {
                 let is_valid = self.bits.slice((range.start - base) as usize, range.len());
-                let mut next = self.values_before(range.start - base);
-                for (positions, word) in positions.chunks_mut(64).zip(is_valid.bit_chunks().iter_padded()) {
-                    for (bit, position) in positions.iter_mut().enumerate() {
-                        *position = next.min(self.values - 1);
-                        next += (word >> bit & 1) as u32;
-                    }
-                }
+                with_simd(
+                    #[inline(always)]
+                    || {
+                        let (mut next, words) = (self.values_before(range.start - base), is_valid.bit_chunks());
+                        for (positions, word) in positions.as_chunks_mut::<64>().0.iter_mut().zip(words.iter_padded()) {
+                            for (eight, byte) in positions.as_chunks_mut::<8>().0.iter_mut().zip(word.to_le_bytes()) {
+                                *eight = BYTES[usize::from(byte)].ranks.map(|rank| last.min(next + u32::from(rank)));
+                                next += byte.count_ones();
+                            }
+                        }
+                    },
+                );
                 is_valid
             }
             RowSelection::Listed(rows) => {
@@ -50,13 +56,14 @@ impl Validity {
                     #[inline(always)]
                     || {
                         for (position, row) in positions.iter_mut().zip(rows) {
-                            *position = self.values_before(row - base).min(self.values - 1);
+                            *position = self.values_before(row - base).min(last);
                         }
                     },
                 );
-                BooleanBuffer::collect_bool(rows.len(), |at| self.bits.value((rows[at] - base) as usize))
+                mask_of(rows, |row| self.words[(row - base) as usize / 64].0 >> ((row - base) % 64) & 1 == 1)
             }
         };
+        positions.truncate(rows.len());
         (RowSelection::Listed(positions), is_valid.into())
     }
 }

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::logical_expr_common::type_coercion::binary::BinaryTypeCoercer;
 use datafusion::optimizer::AnalyzerRule;
-use swathe_core::casts::{Convert, decimal_parts, is_transparent};
+use swathe_core::casts::{Convert, decimal_parts, is_transparent, widens};
 use swathe_core::numbers::arithmetic::CHECKED;
 use swathe_core::numbers::own_aggregate;
 
@@ -56,9 +56,7 @@ fn check(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
             if !is_folded(&expr, field.data_type()) && !field.data_type().is_nested() =>
         {
             let (from, to) = (expr.get_type(schema)?, field.data_type());
-            let widens =
-                from.is_signed_integer() && to.is_signed_integer() && from.primitive_width() <= to.primitive_width();
-            if widens { cast(*expr, to.clone()) } else { Convert::Try.call(*expr, to) }
+            if to.is_integer() && widens(&from, to) { cast(*expr, to.clone()) } else { Convert::Try.call(*expr, to) }
         }
         Expr::AggregateFunction(mut call) => {
             call.func = own_aggregate(&call.func);

@@ -1,20 +1,34 @@
 //! ROLLUP, CUBE and GROUPING SETS, as one ordinary aggregation.
 //!
 //! Each row is joined with the numbers of the sets, and a key is NULL in the sets that lack it. Where the functions allow,
-//! the rows are first grouped by all keys, and only those groups are joined.
+//! the rows are first grouped by all keys, and only those groups are joined. A long ROLLUP makes each of its first sets
+//! from the one before.
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Column, ExprSchema};
 use datafusion::error::Result;
 use datafusion::functions::core::coalesce;
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, lit, when};
+use datafusion::logical_expr::{Expr, ExprSchemable, JoinType, LogicalPlan, lit, when};
 use swathe_core::TwoLevels;
 use swathe_core::order::has_digits;
 
 use super::Binder;
-use crate::nodes::{Output, passed_on};
+use crate::columns::{Columns, columns_in, replace_columns};
+use crate::nodes::{Output, passed_on, stands_alone, union_all};
+use crate::repeatable::repeatable;
+
+/// A ROLLUP with no more sets than this joins them to its groups. That is quicker than to store the groups of each.
+const MAX_JOINED_SETS: usize = 4;
+/// Each set that is made from another holds a copy of that one's plan.
+const MAX_CHAINED_SETS: usize = 16;
 
 /// Each set is positions among the keys.
 pub(super) type Sets = Vec<Vec<usize>>;
+
+fn is_long_rollup(sets: &Sets, keys: usize) -> bool {
+    (MAX_JOINED_SETS + 1..=MAX_CHAINED_SETS.min(keys + 1)).contains(&sets.len())
+        && sets.iter().enumerate().all(|(dropped, set)| set.iter().copied().eq(0..keys - dropped))
+}
 
 impl Binder<'_> {
     /// Whether `call` reads the distinct values of one expression, which can then be a key of the finest groups.
@@ -35,7 +49,7 @@ impl Binder<'_> {
         sets: &Sets,
     ) -> Result<(LogicalPlan, Expr)> {
         let levels = Vec::from_iter(calls.iter().map(|(_, call)| TwoLevels::of(call, &self.columns)));
-        let mut each = calls.iter().zip(&levels);
+        let (mut each, is_mergeable) = (calls.iter().zip(&levels), levels.iter().all(Option::is_some));
         if keys.is_empty() || each.any(|((_, call), levels)| levels.is_none() && !self.reads_distinct_values(call)) {
             return self.aggregate_sets(input, keys, calls, sets);
         }
@@ -65,8 +79,61 @@ impl Binder<'_> {
             results.push((column, levels.finish(merged, &self.columns)?));
         }
         let finest = self.columns.aggregate(input, fine_keys, fine_calls)?;
-        let (groups, set) = self.aggregate_sets(finest, keys, merges, sets)?;
+        let (groups, set) = match is_mergeable && is_long_rollup(sets, keys.len()) && stands_alone(&finest) {
+            true => self.chain_sets(finest, keys, merges, sets)?,
+            false => self.aggregate_sets(finest, keys, merges, sets)?,
+        };
         Ok((self.columns.extend(groups, results)?, set))
+    }
+
+    /// As [`Self::aggregate_sets`], if each set is the one before it less its last key. `groups` are those of the first set,
+    /// and each of `merges` reads one of their columns.
+    fn chain_sets(
+        &mut self,
+        mut groups: LogicalPlan,
+        mut keys: Vec<Output>,
+        mut merges: Vec<Output>,
+        sets: &Sets,
+    ) -> Result<(LogicalPlan, Expr)> {
+        let number = self.columns.add_typed("grouping_set", DataType::Int32);
+        let results =
+            Vec::from_iter(keys.iter().chain(&merges).map(|(column, _)| column.clone()).chain([number.clone()]));
+        // Each merge of a sum adds digits to its type.
+        let branch = |columns: &Columns, plan, values: Vec<Expr>| {
+            let typed = |(column, value): (&Column, Expr)| {
+                Ok((column.clone(), value.cast_to(columns.data_type(column)?, columns)?))
+            };
+            columns.project(plan, results.iter().zip(values).map(typed).collect::<Result<Vec<_>>>()?)
+        };
+        let (mut branches, mut dropped, chained) = (Vec::new(), Vec::new(), sets.len() - MAX_JOINED_SETS);
+        for set in 0..chained {
+            groups = repeatable(groups);
+            let states = merges.iter().flat_map(|(_, merge)| columns_in([merge])).map(Expr::from);
+            let values = keys.iter().map(|(_, key)| key.clone()).chain(dropped.clone()).chain(states);
+            branches.push(branch(&self.columns, groups.clone(), values.chain([lit(set as i32)]).collect())?);
+
+            let last = keys.pop().map(|(_, key)| self.columns.null_like(&key)).transpose()?;
+            dropped.splice(..0, last);
+            let (mut coarse_keys, mut coarse_calls) = (Vec::new(), Vec::new());
+            for (column, key) in &mut keys {
+                let coarse = self.columns.copy(column)?;
+                coarse_keys.push((coarse.clone(), std::mem::replace(key, coarse.into())));
+            }
+            for (_, merge) in &mut merges {
+                let coarse = self.columns.add_for("partial", merge)?;
+                let next = replace_columns(merge.clone(), |_| Some(coarse.clone().into()))?;
+                coarse_calls.push((coarse, std::mem::replace(merge, next)));
+            }
+            groups = self.columns.aggregate(groups, coarse_keys, coarse_calls)?;
+        }
+        for (column, merge) in &mut merges {
+            *column = self.columns.add_for("merged", merge)?;
+        }
+        let columns = |outputs: &[Output]| Vec::from_iter(outputs.iter().map(|(column, _)| Expr::from(column.clone())));
+        let values = [columns(&keys), dropped, columns(&merges)].concat();
+        let (rest, set) = self.aggregate_sets(groups, keys, merges, &sets[chained..].to_vec())?;
+        branches.push(branch(&self.columns, rest, [values, vec![set + lit(chained as i32)]].concat())?);
+        Ok((union_all(branches)?, number.into()))
     }
 
     /// The aggregation, and the number of each row's set.
