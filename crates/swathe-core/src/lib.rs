@@ -16,6 +16,7 @@
 //! [`Layouts`] and [`Sampler`] for a table, and [`Network`], [`Peer`] and [`Ranks`] for a cluster.
 
 mod allocator;
+pub mod arrays;
 pub mod batch_size;
 pub mod batches;
 pub mod buckets;
@@ -31,6 +32,7 @@ pub mod floats;
 pub mod gang;
 mod layouts;
 pub mod lists;
+mod logical;
 mod memory;
 pub mod numbers;
 mod once;
@@ -64,11 +66,12 @@ pub use explain::render_plan;
 #[doc(hidden)]
 pub use inventory;
 pub use layouts::{Keyed, Layouts};
+pub use logical::any_node;
 pub use once::ComputeOnce;
 pub use opaque::{Opaque, PlannedSubtree};
 pub use operator::{
-    Operator, OperatorKind, Plan, RankLimit, RankLimitCodec, RankLimitExec, Registration, column_sources, columns_of,
-    joined_columns, kept_column, lift_scan_projection, may_fail, operators, partitions, plain_scan,
+    Operator, OperatorKind, Plan, RankLimit, RankLimitCodec, RankLimitExec, Registration, as_column, column_sources,
+    columns_of, joined_columns, kept_column, lift_scan_projection, may_fail, operators, partitions, plain_scan,
 };
 pub use peers::{Network, Peer};
 pub use placement::{Detail, Placed, Placement, Specialised};

@@ -8,6 +8,7 @@ use datafusion::arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use datafusion::arrow::datatypes::{ArrowNativeType, DataType};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::error::Result;
+use swathe_core::arrays::native_values;
 
 use crate::masks::mask_of;
 
@@ -21,15 +22,10 @@ pub(crate) fn has_even_days(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Timestamp(_, zone) if matches!(zone.as_deref(), None | Some("UTC" | "+00:00")))
 }
 
-fn values<T: ArrowNativeType>(column: &dyn Array) -> ScalarBuffer<T> {
-    let data = column.to_data();
-    ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
-}
-
 /// Reads a column as `i64`. Two values get the same number only if they are equal. A NULL gets an arbitrary one.
 pub(crate) fn integers(column: &dyn Array) -> ScalarBuffer<i64> {
     fn widened<T: ArrowNativeType + Into<i64>>(column: &dyn Array) -> ScalarBuffer<i64> {
-        values::<T>(column).iter().map(|&value| value.into()).collect::<Vec<_>>().into()
+        native_values::<T>(column).iter().map(|&value| value.into()).collect::<Vec<_>>().into()
     }
     match column.data_type() {
         DataType::Int8 => widened::<i8>(column),
@@ -38,7 +34,7 @@ pub(crate) fn integers(column: &dyn Array) -> ScalarBuffer<i64> {
         DataType::UInt8 => widened::<u8>(column),
         DataType::UInt16 => widened::<u16>(column),
         DataType::UInt32 => widened::<u32>(column),
-        _ => values(column),
+        _ => native_values(column),
     }
 }
 
@@ -130,7 +126,7 @@ impl KeySet {
     /// Returns a mask of the rows whose key may be in the set. A NULL is never in it.
     pub fn may_hold_rows(&self, column: &dyn Array) -> BooleanBuffer {
         let held = match column.data_type() {
-            DataType::Int32 | DataType::Date32 => self.may_hold(&values::<i32>(column)),
+            DataType::Int32 | DataType::Date32 => self.may_hold(&native_values::<i32>(column)),
             _ => self.may_hold(&integers(column)),
         };
         column.nulls().map_or(held.clone(), |nulls| &held & nulls.inner())

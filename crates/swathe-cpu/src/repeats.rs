@@ -3,11 +3,14 @@
 //! Strings are compared by their Arrow views. Two views of the same long string may differ, which only means that a
 //! repeat is missed.
 
+use std::hint::select_unpredictable;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use datafusion::arrow::array::{Array, ArrayData, ArrayRef};
+use datafusion::arrow::array::{Array, ArrayData, ArrayRef, UInt32Array};
+use datafusion::arrow::compute::take_arrays;
 use datafusion::arrow::datatypes::{ArrowNativeType, DataType};
+use datafusion::error::Result;
 
 /// After a batch with few repeats, this many batches are not searched.
 const UNSEARCHED_BATCHES: usize = 31;
@@ -75,18 +78,20 @@ fn all_alike<T: Bits>(values: &[T], repeats: &Repeats) -> bool {
     values.iter().zip(&repeats.like).fold(true, |all, (value, &like)| all & (*value == firsts[like as usize]))
 }
 
-/// With one column and no NULLs, the values themselves are compared, and one pass does.
-fn among_values<T: Bits>(values: &[T], size: usize) -> Repeats {
-    let (mut places, mut firsts, mut known) = (vec![u32::MAX; size], Vec::new(), Vec::<T>::new());
+/// With one column, the values themselves are compared, and one pass does. `is_null` may be empty.
+fn among_values<T: Bits>(values: &[T], is_null: &[u8], size: usize) -> Repeats {
+    let (mut places, mut firsts, mut known) = (vec![u32::MAX; size + 1], Vec::new(), Vec::<T>::new());
     let shift = 64 - size.ilog2();
-    let like = values.iter().enumerate().map(|(row, value)| {
-        let place = &mut places[(value.fold().wrapping_mul(0x9E37_79B9_7F4A_7C15) >> shift) as usize];
-        if known.get(*place as usize) != Some(value) {
-            *place = firsts.len() as u32;
+    let like = values.iter().enumerate().map(|(row, &value)| {
+        let home = (value.fold().wrapping_mul(0x9E37_79B9_7F4A_7C15) >> shift) as usize;
+        // NULLs have the last place to themselves.
+        let (home, value) = select_unpredictable(is_null.get(row) == Some(&1), (size, T::default()), (home, value));
+        if known.get(places[home] as usize) != Some(&value) {
+            places[home] = firsts.len() as u32;
             firsts.push(row as u32);
-            known.push(*value);
+            known.push(value);
         }
-        *place
+        places[home]
     });
     Repeats { like: like.collect(), firsts }
 }
@@ -106,6 +111,21 @@ impl RepeatFinder {
         self.unsearched.store(if found.is_some() { 0 } else { UNSEARCHED_BATCHES }, Relaxed);
         found
     }
+
+    /// Fills `numbers` as `look_up` would, but gives that only the rows that repeat no other.
+    pub fn number(
+        &self,
+        keys: &[ArrayRef],
+        numbers: &mut Vec<usize>,
+        look_up: impl FnOnce(&[ArrayRef], &mut Vec<usize>) -> Result<()>,
+    ) -> Result<()> {
+        let Some(Repeats { firsts, like }) = self.find(keys) else { return look_up(keys, numbers) };
+        let mut of_firsts = Vec::new();
+        look_up(&take_arrays(keys, &UInt32Array::from(firsts), None)?, &mut of_firsts)?;
+        numbers.clear();
+        numbers.extend(like.iter().map(|&like| of_firsts[like as usize]));
+        Ok(())
+    }
 }
 
 impl Repeats {
@@ -122,8 +142,9 @@ impl Repeats {
         };
         let valid: Vec<_> = columns.iter().filter_map(valid).collect();
         let size = rows.next_power_of_two().clamp(2, MAX_PLACES);
-        if let ([column], []) = (&columns[..], &valid[..]) {
-            return Some(with_bits!(column, among_values(size))).filter(|repeats| repeats.firsts.len() <= rows / 2);
+        if let [column] = &columns[..] {
+            let repeats = with_bits!(column, among_values(valid.first().map_or(&[][..], Vec::as_slice), size));
+            return (repeats.firsts.len() <= rows / 2).then_some(repeats);
         }
 
         let mut hashes = vec![0; rows];

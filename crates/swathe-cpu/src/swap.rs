@@ -9,7 +9,6 @@ use datafusion::common::{JoinSide, JoinType, NullEquality};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
-use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
@@ -17,9 +16,8 @@ use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 use swathe_core::cache::CachedExec;
-use swathe_core::{OperatorKind, Plan, RankLimitExec, Specialised, column_sources, kept_column, partitions};
+use swathe_core::{OperatorKind, Plan, RankLimitExec, Specialised, as_column, column_sources, kept_column, partitions};
 
-use crate::Expr;
 use crate::aggregate::Aggregate;
 use crate::filter::Filter;
 use crate::join::{Join, needs_match};
@@ -43,10 +41,6 @@ pub fn specialise(plan: &Plan, options: &ConfigOptions) -> Result<Specialised> {
 struct Swapper<'a> {
     options: &'a ConfigOptions,
     originals: Vec<(Plan, Plan)>,
-}
-
-fn column(expr: &Expr) -> Option<usize> {
-    expr.downcast_ref::<Column>().map(Column::index)
 }
 
 fn remap_columns(keys: &KeyFilters, source: impl Fn(usize) -> Option<usize>) -> KeyFilters {
@@ -89,9 +83,9 @@ impl Swapper<'_> {
         let keys = if let Some(filter) = plan.downcast_ref::<FilterExec>() {
             remap_columns(&keys, |kept| Some(kept_column(filter, kept)))
         } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
-            remap_columns(&keys, |output| column(&projection.expr()[output].expr))
+            remap_columns(&keys, |output| as_column(&projection.expr()[output].expr))
         } else if let Some(by) = aggregate.filter(|all| all.limit_options().is_none()).map(AggregateExec::group_expr) {
-            remap_columns(&keys, |output| column(&by.expr().get(output).filter(|_| by.is_single())?.0))
+            remap_columns(&keys, |output| as_column(&by.expr().get(output).filter(|_| by.is_single())?.0))
         } else if kind.only_moves_rows() {
             keys
         } else {
@@ -163,7 +157,7 @@ impl Swapper<'_> {
         let mut probe =
             if matches!(kind, JoinType::Left | JoinType::Full) { Vec::new() } else { from(JoinSide::Right) };
 
-        let pairs: Vec<_> = join.on().iter().map(|(left, right)| (column(left), column(right))).collect();
+        let pairs: Vec<_> = join.on().iter().map(|(left, right)| (as_column(left), as_column(right))).collect();
         // Matching rows have equal keys, so a filter on one side's key also applies to the other side's.
         let both_match = matches!(kind, JoinType::Inner | JoinType::LeftSemi | JoinType::RightSemi);
         let to_probe = remap_columns(&build, |key| pairs.iter().find(|pair| both_match && pair.0 == Some(key))?.1);

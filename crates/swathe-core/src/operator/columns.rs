@@ -34,3 +34,8 @@ pub fn joined_columns([left, right]: [&Plan; 2], kind: JoinType, projection: Opt
     let (_, all) = build_join_schema(&left.schema(), &right.schema(), &kind);
     projection.map_or(all.clone(), |kept| kept.iter().map(|&column| all[column].clone()).collect())
 }
+
+/// The position of the column that `expr` is, if it is nothing more.
+pub fn as_column(expr: &Arc<dyn PhysicalExpr>) -> Option<usize> {
+    expr.downcast_ref::<Column>().map(Column::index)
+}

@@ -6,7 +6,7 @@ mod kind;
 mod rank_limit;
 mod scan_projection;
 
-pub use columns::{column_sources, columns_of, joined_columns, kept_column};
+pub use columns::{as_column, column_sources, columns_of, joined_columns, kept_column};
 pub use fallible::may_fail;
 pub use kind::{Operator, OperatorKind, Registration};
 pub use rank_limit::{RankLimit, RankLimitCodec, RankLimitExec};

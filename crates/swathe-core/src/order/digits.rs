@@ -1,14 +1,13 @@
 //! Normalised keys: unsigned words that compare as a column's values do, with its direction and its place for NULLs.
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
-use datafusion::arrow::buffer::ScalarBuffer;
-use datafusion::arrow::compute::{SortOptions, cast};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, MAX_INLINE_VIEW_LEN};
+use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{ArrowNativeType, DataType};
 use datafusion::error::Result;
 
+use crate::arrays::{as_views, is_text_or_bytes, native_values};
+
 const SIGN: u64 = 1 << 63;
-/// Arrow keeps text up to this length inside its view.
-const INLINE_BYTES: u32 = 12;
 
 /// One part of a key. Rows that tie in it are ordered by the next.
 pub(super) enum Digit {
@@ -23,29 +22,12 @@ pub fn has_digits(data_type: &DataType) -> bool {
     let is_time = matches!(data_type, Date32 | Date64 | Time32(_) | Time64(_) | Timestamp(..) | Duration(_));
     data_type.is_integer()
         || is_time
-        || is_text(data_type)
+        || is_text_or_bytes(data_type)
         || matches!(data_type, Boolean | Float32 | Float64 | Decimal128(..))
 }
 
-fn is_text(data_type: &DataType) -> bool {
-    data_type.is_string() || matches!(data_type, DataType::Binary | DataType::LargeBinary | DataType::BinaryView)
-}
-
-fn as_views(column: &ArrayRef) -> Result<BinaryViewArray> {
-    Ok(match column.data_type() {
-        DataType::BinaryView => column.as_binary_view().clone(),
-        text if text.is_string() => cast(column, &DataType::Utf8View)?.as_string_view().clone().to_binary_view(),
-        _ => cast(column, &DataType::BinaryView)?.as_binary_view().clone(),
-    })
-}
-
-fn values<T: ArrowNativeType>(column: &ArrayRef) -> ScalarBuffer<T> {
-    let data = column.to_data();
-    ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
-}
-
 fn each<T: ArrowNativeType>(column: &ArrayRef, word: impl Fn(T) -> u64) -> Vec<u64> {
-    values::<T>(column).iter().map(|&value| word(value)).collect()
+    native_values::<T>(column).iter().map(|&value| word(value)).collect()
 }
 
 fn signed(value: impl Into<i64>) -> u64 {
@@ -111,15 +93,15 @@ pub(super) fn digits(column: &ArrayRef, options: SortOptions) -> Result<Vec<Digi
     }
     let words = |words: Vec<u64>| Digit::Words(directed(words, column, options));
     let is_wide = |value: &i128| i64::try_from(*value).is_err();
-    if is_text(column.data_type()) {
+    if is_text_or_bytes(column.data_type()) {
         let text = as_views(column)?;
-        if text.views().iter().all(|&view| view as u32 <= INLINE_BYTES) {
+        if text.views().iter().all(|&view| view as u32 <= MAX_INLINE_VIEW_LEN) {
             let keys = || text.views().iter().map(|&view| BinaryViewArray::inline_key_fast(view));
             digits.extend([64, 0].map(|shift| words(keys().map(|key| (key >> shift) as u64).collect())));
         } else {
             digits.push(Digit::Text(text, direction(options)));
         }
-    } else if column.data_type().is_decimal() && values(column).iter().any(is_wide) {
+    } else if column.data_type().is_decimal() && native_values(column).iter().any(is_wide) {
         digits.push(words(each(column, |wide: i128| signed((wide >> 64) as i64))));
         digits.push(words(each(column, |wide: i128| wide as u64)));
     } else {

@@ -16,8 +16,7 @@ mod words;
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, UInt32Array};
-use datafusion::arrow::compute::take_arrays;
+use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::exec_err;
 use datafusion::error::Result;
@@ -27,7 +26,7 @@ use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use swathe_core::order::has_digits;
 
 use crate::keys::is_integer;
-use crate::repeats::{RepeatFinder, Repeats};
+use crate::repeats::RepeatFinder;
 use dense::DenseGroups;
 use texts::TextGroups;
 use words::WordGroups;
@@ -44,6 +43,22 @@ enum Method {
     Text(TextGroups),
     Words(WordGroups),
     Nested(Box<dyn GroupValues>),
+}
+
+impl Method {
+    /// `rows` is read only if there are no keys.
+    fn look_up(&mut self, keys: &[ArrayRef], rows: usize, groups: &mut Vec<usize>) -> Result<()> {
+        match self {
+            Method::Text(texts) => texts.number(&keys[0], groups),
+            Method::Words(words) => words.number(keys, groups),
+            Method::Nested(nested) => nested.intern(keys, groups),
+            other => {
+                *other = Method::NoKeys { has_rows: true };
+                groups.resize(rows, 0);
+                Ok(())
+            }
+        }
+    }
 }
 
 pub(crate) struct Groups {
@@ -89,27 +104,9 @@ impl Groups {
             }
             let known = std::mem::take(dense).into_keys(self.schema.field(0).data_type())?;
             self.method = Method::Words(WordGroups::new(&self.schema));
-            self.look_up(std::slice::from_ref(&known), known.len(), groups)?;
+            self.method.look_up(std::slice::from_ref(&known), known.len(), groups)?;
         }
-        let Some(Repeats { firsts, like }) = self.repeats.find(keys) else { return self.look_up(keys, rows, groups) };
-        let (firsts, mut of_firsts) = (UInt32Array::from(firsts), Vec::new());
-        self.look_up(&take_arrays(keys, &firsts, None)?, firsts.len(), &mut of_firsts)?;
-        groups.clear();
-        groups.extend(like.iter().map(|&like| of_firsts[like as usize]));
-        Ok(())
-    }
-
-    fn look_up(&mut self, keys: &[ArrayRef], rows: usize, groups: &mut Vec<usize>) -> Result<()> {
-        match &mut self.method {
-            Method::Text(texts) => texts.number(&keys[0], groups),
-            Method::Words(words) => words.number(keys, groups),
-            Method::Nested(nested) => nested.intern(keys, groups),
-            other => {
-                *other = Method::NoKeys { has_rows: true };
-                groups.resize(rows, 0);
-                Ok(())
-            }
-        }
+        self.repeats.number(keys, groups, |keys, groups| self.method.look_up(keys, rows, groups))
     }
 
     pub fn is_dense(&self) -> bool {

@@ -1,17 +1,18 @@
 //! Numbers the distinct values of one column of text or bytes.
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, ByteView};
+use std::borrow::Cow;
+
+use datafusion::arrow::array::{Array, ArrayRef, BinaryViewArray, ByteView, MAX_INLINE_VIEW_LEN};
 use datafusion::arrow::buffer::{Buffer, NullBuffer};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
+use swathe_core::arrays::{as_views, is_text_or_bytes};
 
 use super::slots::{Keys, Slots};
 use crate::keys::{hashes, mix};
 use crate::simd::prefetch;
 
-/// Arrow keeps text up to this length inside its view.
-const INLINE_BYTES: u32 = 12;
 /// Each block of text is twice the size of the last, within these bounds.
 const BLOCK_BYTES: [usize; 2] = [1 << 10, 2 << 20];
 /// No text has this view, since the unused bytes of a view are zero.
@@ -52,7 +53,7 @@ impl Keys for Lookup<'_> {
     #[inline(always)]
     fn are_equal(&self, row: usize, group: usize) -> bool {
         let (own, stored) = (self.views[row], self.stored.views[group]);
-        match own as u32 <= INLINE_BYTES {
+        match own as u32 <= MAX_INLINE_VIEW_LEN {
             true => own == stored,
             false => own as u64 == stored as u64 && self.rows.value(row) == self.stored.long_text(stored),
         }
@@ -61,7 +62,7 @@ impl Keys for Lookup<'_> {
     #[inline(always)]
     fn add(&mut self, row: usize) {
         let (mut view, Stored { views, blocks, block_bytes }) = (self.views[row], &mut *self.stored);
-        if view as u32 > INLINE_BYTES {
+        if view as u32 > MAX_INLINE_VIEW_LEN {
             let text = self.rows.value(row);
             if blocks.last().is_none_or(|block| block.len() + text.len() > block.capacity()) {
                 blocks.push(Vec::with_capacity((*block_bytes).clamp(BLOCK_BYTES[0], BLOCK_BYTES[1]).max(text.len())));
@@ -82,7 +83,7 @@ impl Keys for Lookup<'_> {
     #[inline(always)]
     fn prefetch_indirect(&self, group: usize) {
         let view = self.stored.views[group];
-        if view as u32 > INLINE_BYTES {
+        if view as u32 > MAX_INLINE_VIEW_LEN {
             let text = self.stored.long_text(view);
             prefetch(&text[0]);
             prefetch(&text[text.len() - 1]);
@@ -93,19 +94,15 @@ impl Keys for Lookup<'_> {
 impl TextGroups {
     /// Returns `None` for any other type than text or bytes.
     pub fn new(data_type: &DataType) -> Option<Self> {
-        let is_bytes = matches!(data_type, DataType::Binary | DataType::LargeBinary | DataType::BinaryView);
         let empty = || Self { data_type: data_type.clone(), slots: Slots::default(), stored: Stored::default() };
-        (data_type.is_string() || is_bytes).then(empty)
+        is_text_or_bytes(data_type).then(empty)
     }
 
     pub fn number(&mut self, column: &ArrayRef, groups: &mut Vec<usize>) -> Result<()> {
-        let rows = match self.data_type.is_string() {
-            true => cast(column, &DataType::Utf8View)?.as_string_view().clone().to_binary_view(),
-            false => cast(column, &DataType::BinaryView)?.as_binary_view().clone(),
-        };
-        let mut views = rows.views().clone();
+        let rows = as_views(column)?;
+        let mut views = Cow::Borrowed(&rows.views()[..]);
         if let Some(nulls) = rows.nulls() {
-            views = views.iter().zip(nulls).map(|(&view, is_valid)| if is_valid { view } else { NULL }).collect();
+            (!nulls.inner()).set_indices().for_each(|row| views.to_mut()[row] = NULL);
         }
         let mut hashes = hashes(std::slice::from_ref(column), 2)?;
         hashes.iter_mut().for_each(|hash| *hash = mix(*hash));

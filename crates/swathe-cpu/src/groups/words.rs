@@ -12,11 +12,12 @@ use datafusion::error::Result;
 use super::slots::{Keys, Slots};
 use super::texts::TextGroups;
 use crate::keys::mix;
+use crate::repeats::RepeatFinder;
 use crate::simd::prefetch;
 
 struct PackedKey {
     data_type: DataType,
-    texts: Option<TextGroups>,
+    texts: Option<(TextGroups, RepeatFinder)>,
     /// Where its bits start in a row. Only a key of 128 bits crosses into a second word.
     word: usize,
     shift: usize,
@@ -76,8 +77,8 @@ impl PackedKey {
             data.buffer::<T>(0).iter().map(|&value| value.into())
         }
         let place = (width, self.word, self.shift);
-        if let Some(texts) = &mut self.texts {
-            texts.number(column, numbers)?;
+        if let Some((texts, repeats)) = &mut self.texts {
+            repeats.number(std::slice::from_ref(column), numbers, |keys, numbers| texts.number(&keys[0], numbers))?;
             put(rows, place, numbers.iter().map(|&number| number as u64));
             return Ok(());
         }
@@ -107,7 +108,7 @@ impl PackedKey {
     fn unpack(self, stored: &[u64], width: usize, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
         let rows = stored.chunks_exact(width);
         let (values, count) = (rows.clone().map(|row| row[self.word] >> self.shift), rows.len());
-        if let Some(texts) = self.texts {
+        if let Some((texts, _)) = self.texts {
             return Ok(take(
                 &texts.into_keys()?,
                 &UInt32Array::from_iter_values(values.map(|value| value as u32)),
@@ -133,7 +134,7 @@ impl WordGroups {
     /// Each type of `schema` must pass [`has_digits`](swathe_core::order::has_digits).
     pub fn new(schema: &Schema) -> Self {
         let key = |data_type: &DataType| {
-            let texts = TextGroups::new(data_type);
+            let texts = TextGroups::new(data_type).map(|texts| (texts, RepeatFinder::default()));
             let bits = if texts.is_some() { 32 } else { data_type.primitive_width().map_or(1, |bytes| 8 * bytes) };
             PackedKey { data_type: data_type.clone(), texts, word: 0, shift: 0, bits }
         };
@@ -203,7 +204,7 @@ impl WordGroups {
     }
 
     pub fn bytes(&self) -> usize {
-        let texts: usize = self.keys.iter().filter_map(|key| Some(key.texts.as_ref()?.bytes())).sum();
+        let texts: usize = self.keys.iter().filter_map(|key| Some(key.texts.as_ref()?.0.bytes())).sum();
         self.slots.bytes() + size_of::<u64>() * self.stored.capacity() + texts
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::arrow::array::{
-    ArrayData, ArrayRef, BinaryViewArray, BooleanArray, StringViewArray, make_array, make_view,
+    ArrayData, ArrayRef, BinaryViewArray, BooleanArray, MAX_INLINE_VIEW_LEN, StringViewArray, make_array, make_view,
 };
 use datafusion::arrow::buffer::{Buffer, NullBuffer};
 use datafusion::arrow::datatypes::{ArrowNativeType, DataType};
@@ -15,9 +15,6 @@ use datafusion::parquet::schema::types::ColumnDescriptor;
 use super::damaged;
 use super::hybrid::RowSelection;
 use crate::simd::with_simd;
-
-/// Arrow keeps text up to this length inside its view.
-const INLINE_BYTES: usize = 12;
 
 /// How a column is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -180,7 +177,7 @@ impl Plain {
         let (views, buffer) = if self.views.is_empty() {
             self.check_text(rows, base, data_type)?;
             let lengths = rows.map(|row| self.text(row - base).len());
-            let needed: usize = lengths.into_iter().filter(|length| *length > INLINE_BYTES).sum();
+            let needed: usize = lengths.into_iter().filter(|length| *length > MAX_INLINE_VIEW_LEN as usize).sum();
             if needed * 2 > self.bytes.len() {
                 (rows.map(|row| make_view(self.text(row - base), 0, self.starts[(row - base) as usize] + 4)), whole())
             } else {
@@ -188,7 +185,7 @@ impl Plain {
                 let mut copied = Vec::with_capacity(needed);
                 let views = rows.map(|row| {
                     let (text, offset) = (self.text(row - base), copied.len() as u32);
-                    if text.len() > INLINE_BYTES {
+                    if text.len() > MAX_INLINE_VIEW_LEN as usize {
                         copied.extend_from_slice(text);
                     }
                     make_view(text, 0, offset)
@@ -196,7 +193,7 @@ impl Plain {
                 (views, Buffer::from_vec(copied))
             }
         } else {
-            let has_long = self.views.iter().any(|view| *view as u32 as usize > INLINE_BYTES);
+            let has_long = self.views.iter().any(|view| *view as u32 > MAX_INLINE_VIEW_LEN);
             (rows.map(|row| self.views[row as usize]), if has_long { whole() } else { Buffer::default() })
         };
         let buffers: Vec<_> = Some(buffer).into_iter().filter(|buffer| !buffer.is_empty()).collect();

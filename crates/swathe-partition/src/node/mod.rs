@@ -16,8 +16,10 @@ mod step;
 mod unused;
 pub(crate) mod window;
 
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecursion};
+use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
+use swathe_core::any_node;
 
 pub use build::{CallOn, call, keep_partitions, repartition, row_index, sample};
 pub(crate) use expressions::{column_of, has_subquery, without_float_key};
@@ -27,8 +29,6 @@ pub(crate) use persisted::Persisted;
 pub(crate) use step::{StepNode, coerced};
 pub use unused::DropUnusedSteps;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult};
-use datafusion::error::Result;
 use window::RangeWindow;
 
 /// Whether the top of `plan` is a partition step, or the scan of a persisted frame.
@@ -39,11 +39,6 @@ pub(crate) fn is_step(plan: &LogicalPlan) -> bool {
 /// Whether `plan` has a partition step in it, or reads a persisted frame.
 pub fn has_steps(plan: &LogicalPlan) -> bool {
     any_node(plan, is_step)
-}
-
-pub(crate) fn any_node(plan: &LogicalPlan, test: fn(&LogicalPlan) -> bool) -> bool {
-    let stop_at_one = |node: &_| Ok(if test(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
-    matches!(plan.apply_with_subqueries(stop_at_one), Ok(TreeNodeRecursion::Stop))
 }
 
 /// Makes a step of each window of an optimised plan that can be computed on ranges of its order.

@@ -7,14 +7,14 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, Literal};
+use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Literal};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, split_conjunction};
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::replace_children_if_necessary;
 use swathe_core::order::has_digits;
 use swathe_core::windows::{Function, WindowCall, windows_of};
-use swathe_core::{OperatorKind, Plan, RankLimit, RankLimitExec, floats};
+use swathe_core::{OperatorKind, Plan, RankLimit, RankLimitExec, as_column, floats};
 
 type Expr = Arc<dyn PhysicalExpr>;
 
@@ -31,14 +31,10 @@ pub(crate) fn limit_ranks(plan: Plan) -> Result<Plan> {
     plan.transform_up(limit).data()
 }
 
-fn column(expr: &Expr) -> Option<usize> {
-    expr.downcast_ref::<Column>().map(Column::index)
-}
-
 /// The column of a rank, which is unsigned until it is cast to BIGINT.
 fn rank_column(expr: &Expr) -> Option<usize> {
     let cast = expr.downcast_ref::<CastExpr>().filter(|cast| *cast.cast_type() == DataType::Int64);
-    column(cast.map_or(expr, CastExpr::expr))
+    as_column(cast.map_or(expr, CastExpr::expr))
 }
 
 /// A column, and a positive number that `condition` keeps it from exceeding.
@@ -88,8 +84,8 @@ fn limit_of(window: &Plan, input: &Plan, result: usize, rank: usize) -> Option<R
     });
     let first = own.order_by().first().filter(|_| is_alike)?;
     let float = first.expr.downcast_ref::<ScalarFunctionExpr>().filter(|call| call.name() == floats::KEY);
-    let order_by = column(float.map_or(&first.expr, |call| &call.args()[0]))?;
-    let partition_by = own.partition_by().iter().map(column).collect::<Option<Vec<_>>>()?;
+    let order_by = as_column(float.map_or(&first.expr, |call| &call.args()[0]))?;
+    let partition_by = own.partition_by().iter().map(as_column).collect::<Option<Vec<_>>>()?;
     partition_by.iter().chain([&order_by]).all(|&key| has_digits(schema.field(key).data_type())).then_some(())?;
     let (SortOptions { descending, nulls_first }, is_dense) =
         (first.options, function(own) == Some(Function::DenseRank));

@@ -4,7 +4,7 @@
 mod pruning;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, JoinType};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
@@ -13,16 +13,10 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use datafusion::optimizer::analyzer::type_coercion::{TypeCoercion, TypeCoercionRewriter};
 use datafusion::optimizer::{AnalyzerRule, ApplyOrder, OptimizerConfig, OptimizerRule};
+use swathe_core::any_node;
 use swathe_core::wide::{IndexedSchema, WIDE_COLUMNS, is_wide, with_new_schema};
 
 pub(crate) use pruning::PruneColumns;
-
-fn any_node(plan: &LogicalPlan, test: impl Fn(&LogicalPlan) -> bool) -> bool {
-    let walk = plan.apply_with_subqueries(|node| {
-        Ok(if test(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    });
-    matches!(walk, Ok(TreeNodeRecursion::Stop))
-}
 
 /// Whether `plan` is wide, and has only the nodes that this module knows, with no subquery in them.
 fn is_wide_and_plain(plan: &LogicalPlan) -> bool {
