@@ -18,7 +18,7 @@ use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 use swathe_core::cache::CachedExec;
 use swathe_core::{OperatorKind, Plan, RankLimitExec, Specialised, as_column, column_sources, kept_column, partitions};
 
-use crate::aggregate::Aggregate;
+use crate::aggregate::{Aggregate, with_faster_arguments};
 use crate::filter::Filter;
 use crate::join::{Join, needs_match};
 use crate::keys::{KeyFilter, is_integer};
@@ -117,7 +117,7 @@ impl Swapper<'_> {
         } else if let Some(own) = WholeWindow::of(plan) {
             CpuExec::replacing(&[plan], own, inputs)
         } else if runs_once {
-            with_batches_in_bytes(replace_children_if_necessary(Arc::clone(plan), inputs)?)?
+            with_batches_in_bytes(with_faster_arguments(replace_children_if_necessary(Arc::clone(plan), inputs)?)?)?
         } else {
             replace_children_if_necessary(Arc::clone(plan), inputs)?
         };

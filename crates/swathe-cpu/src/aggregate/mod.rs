@@ -25,7 +25,7 @@ use datafusion::physical_plan::aggregates::{
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use swathe_core::buffer::{Buffered, share_of_memory};
-use swathe_core::partitions;
+use swathe_core::{Plan, partitions};
 
 use crate::Expr;
 use crate::batches::{Batches, Coalescer};
@@ -37,6 +37,8 @@ use table::GroupTable;
 
 /// Once a partial aggregation has this many groups, it checks whether keeping them is worthwhile.
 const MANY_GROUPS: usize = 100_000;
+/// One that merges states checks sooner, since its rows have been grouped once.
+const MANY_MERGED_GROUPS: usize = 10_000;
 /// A table of this size misses the cache on most lookups. It is emptied if this share of the rows still start a group.
 const LARGE_TABLE_BYTES: usize = 32 << 20;
 const MANY_NEW_GROUPS: f64 = 0.4;
@@ -146,7 +148,8 @@ impl Aggregate {
             let is_many = table.groups.len() >= MANY_GROUPS;
             // If the rows are clustered by key, the earlier groups will not be seen again.
             let is_clustered = is_many && table.latest.iter().all(|group| group + 1 >= table.earlier_groups);
-            let is_useless = table.groups.len() >= MANY_GROUPS.saturating_mul(patience)
+            let trial = if self.input.is_states { MANY_MERGED_GROUPS } else { MANY_GROUPS };
+            let is_useless = table.groups.len() >= trial.saturating_mul(patience)
                 && !table.groups.is_dense()
                 && self.converts_rows
                 && table.groups.len() > table.rows / 5 * 4;
@@ -235,6 +238,22 @@ impl Aggregate {
         let bytes = table.bytes();
         memory.try_resize(if self.is_holistic { 4 * bytes } else { bytes + bytes / 2 }).is_ok() || bytes < 1 << 18
     }
+}
+
+/// DataFusion's aggregation with no keys, with the faster forms of its arguments. Any other `plan` stays as it is.
+pub(crate) fn with_faster_arguments(plan: Plan) -> Result<Plan> {
+    let is_total = |own: &&AggregateExec| {
+        own.group_expr().is_true_no_grouping() && own.mode().input_mode() == AggregateInputMode::Raw
+    };
+    let Some(total) = plan.downcast_ref::<AggregateExec>().filter(is_total) else { return Ok(plan) };
+    let (schema, mut functions) = (total.input().schema(), total.aggr_expr().to_vec());
+    for function in functions.iter_mut().filter(|function| function.order_bys().is_empty() && !function.is_reversed()) {
+        let arguments = function.expressions().iter().map(|value| faster(value, &schema)).collect::<Result<_>>()?;
+        if let Some(own) = function.with_new_expressions(arguments, Vec::new()) {
+            *function = Arc::new(own);
+        }
+    }
+    Ok(Arc::new(total.with_new_aggr_exprs(functions)))
 }
 
 impl Operator for Aggregate {

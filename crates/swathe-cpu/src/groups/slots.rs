@@ -10,7 +10,7 @@ use crate::simd::prefetch;
 const TAG: u64 = u64::MAX << 32;
 const FIRST_SLOTS: usize = 64;
 /// A smaller table stays in the cache.
-const PREFETCHED_SLOTS: usize = 1 << 14;
+const PREFETCHED_GROUPS: usize = 1 << 12;
 /// How many rows ahead each step of a lookup is, of the one after it.
 const STEP_ROWS: usize = 12;
 
@@ -66,7 +66,7 @@ impl Slots {
         groups.clear();
         groups.resize(hashes.len(), 0);
         for (row, (&hash, group)) in hashes.iter().zip(groups).enumerate() {
-            if self.slots.len() >= PREFETCHED_SLOTS && row + 3 * STEP_ROWS < hashes.len() {
+            if self.groups >= PREFETCHED_GROUPS && row + 3 * STEP_ROWS < hashes.len() {
                 prefetch(&self.slots[home(&self.slots, hashes[row + 3 * STEP_ROWS])]);
                 keys.prefetch(self.likely_group(hashes[row + 2 * STEP_ROWS]));
                 if K::IS_INDIRECT {

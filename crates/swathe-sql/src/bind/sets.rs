@@ -55,20 +55,24 @@ impl Binder<'_> {
         let plan = if operator == SetOperator::Union {
             let branches =
                 sides.map(|(plan, values)| self.columns.project(plan, scope.columns().into_iter().zip(values)));
-            union_all(branches.collect::<Result<_>>()?)?
+            let all = union_all(branches.collect::<Result<_>>()?)?;
+            if keeps_copies { all } else { self.columns.distinct(all)? }
         } else {
             let ((left, own), (right, others)) = (sides.next().unwrap_or_default(), sides.next().unwrap_or_default());
             let left = self.columns.project(left, scope.columns().into_iter().zip(own))?;
             let right = self.columns.project_anew(right, others)?.0;
             let kind = if operator == SetOperator::Intersect { JoinType::LeftSemi } else { JoinType::LeftAnti };
             // With ALL, the nth copy of a row is matched by the nth copy on the other side.
-            let (left, right) = if keeps_copies { (self.copies(left)?, self.copies(right)?) } else { (left, right) };
+            let (left, right) = match keeps_copies {
+                true => (self.copies(left)?, self.copies(right)?),
+                false => (self.columns.distinct(left)?, self.columns.distinct(right)?),
+            };
             let pairs = left.schema().columns().into_iter().zip(right.schema().columns());
             let same = pairs.map(|(own, other)| binary_expr(own.into(), Operator::IsNotDistinctFrom, other.into()));
             let joined = self.columns.join(left, right, kind, same)?;
             self.columns.project(joined, scope.columns().into_iter().map(passed_on))?
         };
-        Ok(Relation { plan: if keeps_copies { plan } else { self.columns.distinct(plan)? }, scope })
+        Ok(Relation { plan, scope })
     }
 
     /// `plan` with a last column that numbers the copies of each row.
