@@ -55,7 +55,12 @@ fn the_next_run_removes_the_scratch_folder_of_a_killed_one() {
         command
     };
     let mut killed = run("SELECT value FROM range(100000000000) ORDER BY value % 7").spawn().unwrap();
-    let has_spilled = || glob::glob(&format!("{}/*/*/*", scratch.path().display())).unwrap().next().is_some();
+    // A spill file has no name, so it shows only among the open files.
+    let open_files =
+        || glob::glob(&format!("/proc/{}/fd/*", killed.id())).unwrap().flatten().flat_map(std::fs::read_link);
+    let is_spill =
+        |file: std::path::PathBuf| file.starts_with(scratch.path()) && file.to_string_lossy().ends_with("(deleted)");
+    let has_spilled = || open_files().any(is_spill);
     eventually("it spills", has_spilled);
     run("SELECT 1").succeeds();
     assert_eq!(entries(scratch.path()).len(), 1, "a running process keeps its folder");
