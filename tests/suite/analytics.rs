@@ -253,6 +253,15 @@ async fn long_rollups() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_long_rollup_of_a_large_plan_is_within_the_limit_of_steps() {
+    let branches = Vec::from_iter((0..130).map(|n| format!("SELECT value + {n} AS k FROM range(1) WHERE value >= 0")));
+    let keys = Vec::from_iter((0..14).map(|n| format!("k + {n}"))).join(", ");
+    let sql =
+        format!("SELECT count(*) FROM (SELECT 1 FROM ({}) GROUP BY ROLLUP ({keys}))", branches.join(" UNION ALL "));
+    assert_eq!(Folder::new(LOCAL).await.query(&sql).await, [(130 * 14 + 1).to_string()]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn repeated_subplans() {
     const SHARED: &[&str] = &[
         "SELECT few, word, count(*) AS a, max(n) AS b FROM e GROUP BY few, word",

@@ -66,7 +66,7 @@ pub use explain::render_plan;
 #[doc(hidden)]
 pub use inventory;
 pub use layouts::{Keyed, Layouts};
-pub use logical::any_node;
+pub use logical::{any_node, node_count};
 pub use once::ComputeOnce;
 pub use opaque::{Opaque, PlannedSubtree};
 pub use operator::{

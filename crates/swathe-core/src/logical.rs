@@ -10,3 +10,13 @@ pub fn any_node(plan: &LogicalPlan, test: impl Fn(&LogicalPlan) -> bool) -> bool
     });
     matches!(walk, Ok(TreeNodeRecursion::Stop))
 }
+
+/// The nodes of `plan` and of its subqueries. One that is read twice counts twice.
+pub fn node_count(plan: &LogicalPlan) -> usize {
+    let mut count = 0;
+    let _ = plan.apply_with_subqueries(|_| {
+        count += 1;
+        Ok(TreeNodeRecursion::Continue)
+    });
+    count
+}

@@ -92,8 +92,8 @@ impl Swapper<'_> {
             Vec::new()
         };
         if let Some(filter) = plan.downcast_ref::<FilterExec>() {
-            let is_last = OperatorKind::of(filter.input()).reads_held_rows();
-            let (here, below) = if is_last { (&keys[..], Vec::new()) } else { (&[][..], keys.clone()) };
+            let takes_keys = OperatorKind::of(filter.input()).reads_held_rows();
+            let (here, below) = if takes_keys { (&keys[..], Vec::new()) } else { (&[][..], keys.clone()) };
             if let Some(own) = Filter::of(filter, here)? {
                 return Ok(CpuExec::replacing(&[plan], own, vec![self.visit(filter.input(), below, runs_once)?]));
             }

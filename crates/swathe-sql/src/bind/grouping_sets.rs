@@ -9,8 +9,8 @@ use datafusion::common::{Column, ExprSchema};
 use datafusion::error::Result;
 use datafusion::functions::core::coalesce;
 use datafusion::logical_expr::{Expr, ExprSchemable, JoinType, LogicalPlan, lit, when};
-use swathe_core::TwoLevels;
 use swathe_core::order::has_digits;
+use swathe_core::{TwoLevels, node_count};
 
 use super::Binder;
 use crate::columns::{Columns, columns_in, replace_columns};
@@ -19,14 +19,14 @@ use crate::repeatable::repeatable;
 
 /// A ROLLUP with no more sets than this joins them to its groups. That is quicker than to store the groups of each.
 const MAX_JOINED_SETS: usize = 4;
-/// Each set that is made from another holds a copy of that one's plan.
-const MAX_CHAINED_SETS: usize = 16;
+/// Each set that is made from another holds a copy of that one's plan, and copies count towards a plan's limit of steps.
+const MAX_COPIED_STEPS: usize = 500;
 
 /// Each set is positions among the keys.
 pub(super) type Sets = Vec<Vec<usize>>;
 
 fn is_long_rollup(sets: &Sets, keys: usize) -> bool {
-    (MAX_JOINED_SETS + 1..=MAX_CHAINED_SETS.min(keys + 1)).contains(&sets.len())
+    (MAX_JOINED_SETS + 1..=keys + 1).contains(&sets.len())
         && sets.iter().enumerate().all(|(dropped, set)| set.iter().copied().eq(0..keys - dropped))
 }
 
@@ -79,7 +79,9 @@ impl Binder<'_> {
             results.push((column, levels.finish(merged, &self.columns)?));
         }
         let finest = self.columns.aggregate(input, fine_keys, fine_calls)?;
-        let (groups, set) = match is_mergeable && is_long_rollup(sets, keys.len()) && stands_alone(&finest) {
+        let copied_steps = || (node_count(&finest) + sets.len()) * (sets.len() - MAX_JOINED_SETS);
+        let chains = is_mergeable && is_long_rollup(sets, keys.len()) && copied_steps() <= MAX_COPIED_STEPS;
+        let (groups, set) = match chains && stands_alone(&finest) {
             true => self.chain_sets(finest, keys, merges, sets)?,
             false => self.aggregate_sets(finest, keys, merges, sets)?,
         };

@@ -19,7 +19,7 @@ use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
-use swathe_core::ComputeOnce;
+use swathe_core::{ComputeOnce, node_count};
 
 pub(crate) use table::{SharedTable, read_materialised};
 
@@ -84,15 +84,6 @@ fn read_twice(plan: &LogicalPlan, ignored: &HashSet<u64>) -> Result<Vec<(u64, Ar
         _ => Ok(TreeNodeRecursion::Continue),
     })?;
     Ok(marks)
-}
-
-fn node_count(plan: &LogicalPlan) -> usize {
-    let mut count = 0;
-    let _ = plan.apply_with_subqueries(|_| {
-        count += 1;
-        Ok(TreeNodeRecursion::Continue)
-    });
-    count
 }
 
 /// `plan` with scans of `tables` in place of their marks. Each table is told what `plan` needs of it.
