@@ -28,6 +28,8 @@ pub struct Statements {
     pub session: Session,
     pub format: Format,
     pub timing: bool,
+    /// Set in the shell: whether each value is shown on a line of its own.
+    pub is_expanded: Option<bool>,
     log: Option<File>,
     /// Listening since before the session began, for the first statement.
     early_signal: Option<BoxFuture<'static, Interrupted>>,
@@ -47,6 +49,7 @@ impl Statements {
             session,
             format: options.format,
             timing: options.timing,
+            is_expanded: None,
             log,
             early_signal: None,
             _dashboard: dashboard,
@@ -65,7 +68,9 @@ impl Statements {
 
     /// Runs one statement to its end, and prints its result for as long as anyone reads it.
     pub async fn run(&mut self, sql: &str) -> Result<Metrics> {
-        self.run_to(sql, Some(Printer::new(self.format)), false).await.map(|(metrics, _)| metrics)
+        let printer =
+            self.is_expanded.map_or(Printer::new(self.format), |expanded| Printer::for_shell(self.format, expanded));
+        self.run_to(sql, Some(printer), false).await.map(|(metrics, _)| metrics)
     }
 
     /// Runs a statement that no other follows. If it is a query, it stops once no one reads its result.
@@ -131,7 +136,7 @@ async fn drain(
         };
         let ended = batch.is_none();
         if let (Some(schema), Some(mut current)) = (execution.schema(), printer.take()) {
-            if std::io::stdout().is_terminal() {
+            if std::io::stdout().is_terminal() && (ended || current.is_streaming()) {
                 bar.finish_and_clear();
             }
             let text = match batch {

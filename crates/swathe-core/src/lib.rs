@@ -30,6 +30,7 @@ mod error;
 mod explain;
 pub mod floats;
 pub mod gang;
+pub mod json;
 mod layouts;
 pub mod lists;
 mod logical;
@@ -45,12 +46,14 @@ pub mod pinned;
 mod placement;
 pub mod python;
 mod ranks;
+pub mod relabel;
 mod resources;
 mod sampler;
 pub mod scratch;
 mod single_row;
 pub mod spill;
 mod two_levels;
+pub mod type_names;
 pub mod types;
 mod usage;
 pub mod wide;
@@ -72,6 +75,7 @@ pub use opaque::{Opaque, PlannedSubtree};
 pub use operator::{
     Operator, OperatorKind, Plan, RankLimit, RankLimitCodec, RankLimitExec, Registration, as_column, column_sources,
     columns_of, joined_columns, kept_column, lift_scan_projection, may_fail, operators, partitions, plain_scan,
+    scanned_tables,
 };
 pub use peers::{Network, Peer};
 pub use placement::{Detail, Placed, Placement, Specialised};

@@ -10,8 +10,8 @@ use tokio::task::block_in_place;
 use crate::recipe::Recipe;
 use crate::xgboost::Version;
 
-/// The latest format. It is written only for a model that a reader of format 1 would get wrong.
-const VERSION: u64 = 2;
+/// The latest format. A description has the earliest one whose readers would get it right.
+const VERSION: u64 = 3;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Description {
@@ -32,6 +32,12 @@ pub(crate) struct Model {
     /// What was subtracted from the labels, and so is added to the booster's predictions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub label_offset: Option<f64>,
+    /// The name that the option `label` gave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label_name: Option<String>,
+    /// For a label of text, its values in order. The booster knows them by their positions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub classes: Vec<String>,
     pub group: Option<String>,
     pub features: Vec<Feature>,
     /// All the settings that XGBoost was given.
@@ -41,6 +47,26 @@ pub(crate) struct Model {
     pub rank_rows: Vec<u64>,
     /// The version that trained it. Swathe 0.1.0 left this to the booster's own file.
     pub xgboost: Option<Version>,
+    /// What was tried before it was trained, the best first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trials: Vec<Trial>,
+}
+
+/// How one choice of options did on rows that it was not trained on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Trial {
+    pub options: String,
+    pub metric: String,
+    /// One for each fold.
+    pub scores: Vec<f64>,
+    /// The mean over the folds of the rounds that were kept.
+    pub rounds: usize,
+}
+
+impl Trial {
+    pub fn mean(&self) -> f64 {
+        self.scores.iter().sum::<f64>() / self.scores.len() as f64
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -67,8 +93,11 @@ pub struct Stored {
 
 pub(crate) fn commit(bundle: Bundle, features: Recipe, model: Option<Model>) -> Result<()> {
     let exported = model.as_ref().map(|_| BOOSTER);
-    let is_new = |model: &Model| model.label_offset.is_some() || model.features.iter().any(|one| !one.edges.is_empty());
-    let version = if model.as_ref().is_some_and(is_new) { VERSION } else { 1 };
+    let version = match &model {
+        Some(model) if !model.classes.is_empty() => 3,
+        Some(model) if model.label_offset.is_some() || model.features.iter().any(|one| !one.edges.is_empty()) => 2,
+        _ => 1,
+    };
     block_in_place(|| bundle.commit(serde_json::json!(Description { version, features, model }), exported))
 }
 

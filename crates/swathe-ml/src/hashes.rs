@@ -153,13 +153,19 @@ pub fn split(rows: LogicalPlan, how: &Split) -> Result<LogicalPlan> {
     let part = when(draw.clone().lt(lit(how.train)), lit("train"))
         .when(draw.lt(lit(how.train + how.validation)), lit("validation"))
         .otherwise(lit("test"))?;
-    with_column(rows.schema().columns(), rows, "split", part)
+    with_columns(rows.schema().columns(), rows, [("split", part)])
 }
 
-/// Returns the `kept` columns of `rows`, followed by `value` as the column `name`.
-pub(crate) fn with_column(kept: Vec<Column>, rows: LogicalPlan, name: &str, value: Expr) -> Result<LogicalPlan> {
-    if kept.iter().any(|column| column.name == name) {
-        return plan_err!("the rows have a column \"{name}\" already; rename it with AS");
-    }
-    LogicalPlanBuilder::new(rows).project(kept.into_iter().map(Expr::from).chain([value.alias(name)]))?.build()
+/// Returns the `kept` columns of `rows`, followed by the `added` ones.
+pub(crate) fn with_columns<'a>(
+    kept: Vec<Column>,
+    rows: LogicalPlan,
+    added: impl IntoIterator<Item = (&'a str, Expr)>,
+) -> Result<LogicalPlan> {
+    let named = |(name, value): (&str, Expr)| match kept.iter().any(|column| column.name == name) {
+        true => plan_err!("the rows have a column \"{name}\" already; rename it with AS"),
+        false => Ok(value.alias(name)),
+    };
+    let added = added.into_iter().map(named).collect::<Result<Vec<_>>>()?;
+    LogicalPlanBuilder::new(rows).project(kept.into_iter().map(Expr::from).chain(added))?.build()
 }

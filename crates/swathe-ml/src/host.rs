@@ -10,11 +10,11 @@ use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider,
     SchemaProvider,
 };
-use datafusion::common::TableReference;
+use datafusion::common::{DFSchema, TableReference};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use swathe_core::gang::Sites;
 use swathe_table::{FileTable, Format, Source, WriteOptions, Written};
 
@@ -39,6 +39,9 @@ pub trait Host: Sites {
     /// Reports that work meant for a GPU will run on the CPU. It fails if the session forbids fallbacks.
     fn fall_back(&self, reason: String) -> Result<()>;
 }
+
+/// Binds an expression of Swathe's SQL over some columns. It is an extension of a session's settings.
+pub struct ExpressionBinder(pub fn(&SessionState, &str, &DFSchema) -> Result<Expr>);
 
 pub(crate) fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))

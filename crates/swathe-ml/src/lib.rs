@@ -17,8 +17,8 @@ mod xgboost;
 pub use description::Stored;
 pub use features::{Fit, create_features, quantiles};
 pub use hashes::{Split, split};
-pub use host::Host;
-pub use model::{Launcher, ModelOptions, Training, create_model, serve_if_rank};
+pub use host::{ExpressionBinder, Host};
+pub use model::{Launcher, ModelOptions, Scoring, Training, create_model, serve_if_rank};
 pub use xgboost::{OpenTunnel, found as find_xgboost};
 
 /// Returns the SQL functions that the client and every worker must register.

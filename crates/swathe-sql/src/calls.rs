@@ -1,4 +1,4 @@
-//! Table functions that take tables: `transform`, `predict`, `evaluate`, `feature_importance` and `split`.
+//! Table functions that take tables: `transform`, `predict`, `evaluate`, `split` and those that read a model.
 //!
 //! DataFusion's table functions take only constants, and cannot open files. So each call is planned first, and replaced
 //! by a temporary view.
@@ -18,14 +18,14 @@ use datafusion::sql::sqlparser::ast::{
     VisitorMut, With,
 };
 use futures::future::BoxFuture;
-use swathe_ml::{Split, Stored};
+use swathe_ml::{Scoring, Split, Stored};
 
 use crate::paths::literal;
 use crate::syntax::query_of;
 
 /// The schema of those views.
 pub const CALL_SCHEMA: &str = "__calls";
-const FUNCTIONS: [&str; 5] = ["transform", "predict", "evaluate", "feature_importance", "split"];
+const FUNCTIONS: [&str; 6] = ["cross_validation", "transform", "predict", "evaluate", "feature_importance", "split"];
 
 struct TableFunctionCall {
     view: String,
@@ -82,9 +82,14 @@ pub(crate) fn query_for(table: Expr) -> Result<Query> {
             return plan_err!("expected a table's name, a path in quotes or a query in brackets, and found {other}");
         }
     };
+    query_of_table(name.into())
+}
+
+/// `SELECT * FROM name`.
+pub(crate) fn query_of_table(name: ast::ObjectName) -> Result<Query> {
     let mut query = query_of("SELECT * FROM t")?;
     let _ = ast::visit_relations_mut(&mut query, |table| {
-        *table = name.clone().into();
+        table.clone_from(&name);
         ControlFlow::<Infallible>::Continue(())
     });
     Ok(query)
@@ -93,13 +98,14 @@ pub(crate) fn query_for(table: Expr) -> Result<Query> {
 async fn plan(state: &SessionState, call: TableFunctionCall, bind: Bind) -> Result<LogicalPlan> {
     let TableFunctionCall { function, arguments, scope, .. } = call;
     let (usage, count, known): (_, _, &[&str]) = match function.as_str() {
-        "feature_importance" => ("('model')", 1, &[]),
+        "feature_importance" | "cross_validation" => ("('model')", 1, &[]),
         "split" => (
             "(table, train => 0.8, validation => 0.1, seed => 0, by => 'column')",
             1,
             &["train", "validation", "seed", "by"],
         ),
-        "transform" => ("('features', table, training => false)", 2, &["training"]),
+        "transform" => ("('features', table, training => false, keep => 'column')", 2, &["training", "keep"]),
+        "predict" => ("('model', table, contributions => false, keep => 'column')", 2, &["contributions", "keep"]),
         _ => ("('model', table)", 2, &[]),
     };
     let misuse = || plan_datafusion_err!("it is called as {function}{usage}");
@@ -119,28 +125,33 @@ async fn plan(state: &SessionState, call: TableFunctionCall, bind: Bind) -> Resu
         return Err(misuse());
     }
     let stored = || Stored::open(&literal(&values[0]).ok_or_else(misuse)?);
-    if function == "feature_importance" {
-        return stored()?.feature_importance();
+    match function.as_str() {
+        "feature_importance" => return stored()?.feature_importance(),
+        "cross_validation" => return stored()?.cross_validation(),
+        _ => {}
     }
     let mut query = query_for(values[count - 1].clone())?;
     for with in scope.into_iter().rev().filter(|with| !with.cte_tables.is_empty()) {
         query = Query { with: Some(with), body: Box::new(SetExpr::Query(Box::new(query))), ..query_of("SELECT 1")? };
     }
     let rows = bind(state, query).await?;
-    let (mut how, mut training) = (Split::default(), false);
+    let (mut how, mut scoring, mut training) = (Split::default(), Scoring::default(), false);
+    let names = |list: &str| list.split(',').map(|name| name.trim().trim_matches('"').to_string()).collect();
     for (name, value) in &settings {
         match name.as_str() {
             "train" => how.train = value.parse().map_err(|_| misuse())?,
             "validation" => how.validation = value.parse().map_err(|_| misuse())?,
             "seed" => how.seed = value.parse().map_err(|_| misuse())?,
-            "by" => how.by = value.split(',').map(|name| name.trim().to_string()).collect(),
+            "by" => how.by = names(value),
+            "keep" => scoring.keep = names(value),
+            "contributions" => scoring.contributions = value.parse().map_err(|_| misuse())?,
             _ => training = value.parse().map_err(|_| misuse())?,
         }
     }
     match function.as_str() {
         "split" => swathe_ml::split(rows, &how),
-        "transform" => stored()?.transform(state, rows, training).await,
-        "predict" => stored()?.predict(state, rows).await,
+        "transform" => stored()?.transform(state, rows, training, &scoring.keep).await,
+        "predict" => stored()?.predict(state, rows, &scoring).await,
         _ => stored()?.evaluate(state, rows).await,
     }
 }

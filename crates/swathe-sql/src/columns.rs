@@ -29,11 +29,14 @@ pub(crate) struct Columns {
     /// `table.column` for each qualified column. DataFusion cannot tell that from a name with a dot in it.
     qualified: HashSet<String>,
     repeats: HashMap<String, usize>,
+    /// The names of the columns of text that is known to be JSON.
+    json: HashSet<String>,
 }
 
 impl Columns {
     pub fn new() -> Self {
-        let mut columns = Self { known: HashMap::new(), qualified: HashSet::new(), repeats: HashMap::new() };
+        let mut columns =
+            Self { known: HashMap::new(), qualified: HashSet::new(), repeats: HashMap::new(), json: HashSet::new() };
         columns.add_typed(MARK, DataType::Boolean);
         columns
     }
@@ -65,8 +68,17 @@ impl Columns {
 
     /// A new column for the values of `value`.
     pub fn add_for(&mut self, wanted: &str, value: &Expr) -> Result<Column> {
-        let field = value.to_field(self)?.1;
-        Ok(self.add(wanted, &field))
+        let column = self.add(wanted, &value.to_field(self)?.1);
+        self.json.extend(self.is_json(value).then(|| column.name.clone()));
+        Ok(column)
+    }
+
+    pub fn is_json(&self, value: &Expr) -> bool {
+        match value {
+            Expr::Column(column) => self.json.contains(&column.name),
+            Expr::ScalarFunction(call) => crate::functions::json::GIVE_JSON.contains(&call.name()),
+            _ => false,
+        }
     }
 
     /// A new column like `column`.

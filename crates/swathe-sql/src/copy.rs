@@ -1,8 +1,6 @@
 //! COPY, which writes a table of files.
 
-use std::path::Path;
-
-use datafusion::common::{DFSchema, not_impl_err, plan_err};
+use datafusion::common::{DFSchema, plan_err};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::{CopyToSource, CopyToStatement};
@@ -11,20 +9,15 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use swathe_table::{SortKey, WriteOptions};
 
-use crate::syntax::{parser, query_of};
+use crate::calls::query_of_table;
+use crate::syntax::parser;
 use crate::tables::rows_of;
 use crate::{BoundStatement, script};
 
 pub(crate) async fn copy(state: &SessionState, copy: CopyToStatement) -> Result<BoundStatement> {
-    let extension = Path::new(&copy.target).extension().map(|extension| extension.to_string_lossy().to_uppercase());
-    let implied = extension
-        .filter(|extension| ["CSV", "TSV", "JSON", "JSONL", "NDJSON", "ARROW", "GZ"].contains(&extension.as_str()));
-    if let Some(format) = copy.stored_as.or(implied).filter(|format| !format.eq_ignore_ascii_case("parquet")) {
-        return not_impl_err!("COPY to {format}; COPY writes Parquet, and --format prints CSV or JSON");
-    }
     let query = match copy.source {
         CopyToSource::Query(query) => *query,
-        CopyToSource::Relation(table) => query_of(&format!("SELECT * FROM {table}"))?,
+        CopyToSource::Relation(table) => query_of_table(table)?,
     };
     let rows = rows_of(state, query).await?;
 
@@ -35,6 +28,7 @@ pub(crate) async fn copy(state: &SessionState, copy: CopyToStatement) -> Result<
     };
     let mut options =
         WriteOptions { partition_by: copy.partitioned_by.into_iter().map(column).collect(), ..WriteOptions::default() };
+    copy.stored_as.map(|format| options.set("format", &format)).transpose()?;
     let mut given = Vec::new();
     for (name, value) in copy.options {
         let (name, value) = (

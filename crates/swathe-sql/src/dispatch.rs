@@ -2,20 +2,20 @@
 
 use std::convert::Infallible;
 use std::ops::ControlFlow;
-use std::sync::Arc;
+use std::time::Duration;
 
-use datafusion::common::{DFSchema, not_impl_err, plan_err};
+use datafusion::common::{not_impl_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{DescribeTable, Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::parser::{ExplainStatement, ResetStatement, Statement};
-use datafusion::sql::sqlparser::ast::{self, DescribeAlias, ObjectType};
+use datafusion::sql::sqlparser::ast::{self, ObjectType};
 
 use crate::bind::{Binder, normalised, prepare_external, refuse, unknown_table};
 use crate::session::{self, Prepared, PreparedStatements, SessionChange};
 use crate::syntax::query_of;
-use crate::tables::{binder_for, rows_of};
-use crate::{BoundStatement, CATALOG, SCHEMA, copy, limits, paths};
+use crate::tables::{Given, bind_statement, rows_of};
+use crate::{BoundStatement, CATALOG, Maintenance, SCHEMA, copy, limits, paths};
 
 pub(crate) async fn bind(state: &SessionState, statement: Statement) -> Result<BoundStatement> {
     let Statement::Explain(ExplainStatement { options, statement }) = statement else {
@@ -53,6 +53,12 @@ async fn bind_plain(state: &SessionState, statement: Statement) -> Result<BoundS
     };
     match statement {
         Sql::Cache { .. } | Sql::UNCache { .. } => caching(state, statement).await,
+        Sql::OptimizeTable { .. } | Sql::Vacuum(_) => maintenance(state, statement).await,
+        Sql::ShowFunctions { ref filter } => {
+            let (filter, shown) = (filter.clone(), Statement::Statement(Box::new(statement)));
+            crate::functions::with_macros(by_datafusion(state, shown).await?, filter.as_ref())
+                .map(BoundStatement::Query)
+        }
         Sql::Set(set) => session::set(&set).map(BoundStatement::ChangeSession),
         Sql::Prepare { name, data_types, statement } => prepare(state, normalised(&name), data_types, *statement).await,
         Sql::Deallocate { name, prepare: _ } => {
@@ -74,12 +80,7 @@ async fn bind_plain(state: &SessionState, statement: Statement) -> Result<BoundS
         Sql::Drop { .. } | Sql::CreateSchema { .. } | Sql::CreateDatabase { .. } => {
             by_datafusion(state, Statement::Statement(Box::new(statement))).await.map(BoundStatement::Command)
         }
-        Sql::ExplainTable { .. }
-        | Sql::ShowTables { .. }
-        | Sql::ShowColumns { .. }
-        | Sql::ShowFunctions { .. }
-        | Sql::ShowVariable { .. }
-        | Sql::ShowCreate { .. } => {
+        Sql::ShowTables { .. } | Sql::ShowColumns { .. } | Sql::ShowVariable { .. } | Sql::ShowCreate { .. } => {
             let _sources = paths::resolve(state, &mut statement)?;
             by_datafusion(state, Statement::Statement(Box::new(statement))).await.map(BoundStatement::Query)
         }
@@ -87,13 +88,13 @@ async fn bind_plain(state: &SessionState, statement: Statement) -> Result<BoundS
     }
 }
 
-async fn by_binder(
-    state: &SessionState,
-    mut statement: ast::Statement,
-    parameters: Vec<Expr>,
-) -> Result<BoundStatement> {
-    let mut binder = binder_for(state, &mut statement, parameters).await?;
-    bind_with(&mut binder, &statement).map_err(|error| binder.explained(error, &statement))
+pub(crate) async fn bind_given(state: &SessionState, statement: Statement, given: Given) -> Result<BoundStatement> {
+    let Statement::Statement(statement) = statement else { return plan_err!("this statement takes no tables") };
+    bind_statement(state, *statement, given, bind_with).await
+}
+
+async fn by_binder(state: &SessionState, statement: ast::Statement, values: Vec<Expr>) -> Result<BoundStatement> {
+    bind_statement(state, statement, Given { values, ..Given::default() }, bind_with).await
 }
 
 fn bind_with(binder: &mut Binder, statement: &ast::Statement) -> Result<BoundStatement> {
@@ -107,17 +108,8 @@ fn bind_with(binder: &mut Binder, statement: &ast::Statement) -> Result<BoundSta
         Sql::CreateTable(table) => binder.create_table(table)?,
         Sql::CreateView(view) => binder.create_view(view)?,
         Sql::CreateIndex(index) => binder.create_index(index)?,
-        Sql::Explain { describe_alias: DescribeAlias::Describe | DescribeAlias::Desc, statement, .. } => {
-            let Sql::Query(query) = statement.as_ref() else { return plan_err!("DESCRIBE takes a table or a query") };
-            let (schema, output_schema) = (
-                Arc::clone(binder.shown(query)?.schema().inner()),
-                DFSchema::try_from(LogicalPlan::describe_schema())?,
-            );
-            BoundStatement::Query(LogicalPlan::DescribeTable(DescribeTable {
-                schema,
-                output_schema: Arc::new(output_schema),
-            }))
-        }
+        Sql::Merge(merge) => binder.merge(merge)?,
+        Sql::AlterTable(alter) => binder.alter_table(alter)?,
         Sql::StartTransaction { .. } | Sql::Commit { .. } | Sql::Rollback { .. } => {
             return not_impl_err!("transactions; each statement takes effect as a whole, or not at all");
         }
@@ -200,4 +192,39 @@ async fn caching(state: &SessionState, statement: ast::Statement) -> Result<Boun
         }
         _ => not_impl_err!("CACHE TABLE with LAZY, OPTIONS or a query; it takes the name of a table or view alone"),
     }
+}
+
+async fn maintenance(state: &SessionState, statement: ast::Statement) -> Result<BoundStatement> {
+    let (name, work) = match statement {
+        ast::Statement::OptimizeTable {
+            name,
+            has_table_keyword: _,
+            on_cluster: None,
+            partition: None,
+            include_final: false,
+            deduplicate: None,
+            predicate: None,
+            zorder: None,
+        } => (name, Maintenance::Optimize),
+        ast::Statement::Vacuum(ast::VacuumStatement { table_name: Some(name), threshold, .. }) => {
+            let retention = |hours: ast::ValueWithSpan| {
+                let time = hours
+                    .to_string()
+                    .parse()
+                    .ok()
+                    .and_then(|hours: f64| Duration::try_from_secs_f64(hours * 3600.0).ok());
+                time.map_or_else(|| plan_err!("{hours} is not a number of hours"), Ok)
+            };
+            (name, Maintenance::Vacuum(threshold.map(retention).transpose()?))
+        }
+        _ => return not_impl_err!("OPTIMIZE with WHERE, ZORDER or any other option; it takes a table alone"),
+    };
+    let query = ast::Statement::Query(Box::new(crate::calls::query_of_table(name)?));
+    let bind = |binder: &mut Binder, query: &ast::Statement| match ast::visit_relations(query, |name| {
+        ControlFlow::Break(name.clone())
+    }) {
+        ControlFlow::Break(name) => binder.maintain(&name, work.clone()),
+        ControlFlow::Continue(()) => plan_err!("expected a table"),
+    };
+    bind_statement(state, query, Given::default(), bind).await
 }

@@ -93,14 +93,19 @@ pub(crate) async fn plan(state: &SessionState, tokens: &[TokenWithSpan]) -> Resu
                 Some(rows_of(state, query.map_or_else(|| calls::query_for(value), |query| query_of(&query))?).await?);
             continue;
         }
-        let text = match &value {
-            Expr::UnaryOp { op: UnaryOperator::Minus, .. } | Expr::Nested(_) => {
-                Some(value.to_string().replace(['(', ')'], ""))
-            }
-            value => literal(value),
+        let text = |value: &Expr| {
+            let text = match value {
+                Expr::UnaryOp { op: UnaryOperator::Minus, .. } | Expr::Nested(_) => {
+                    Some(value.to_string().replace(['(', ')'], ""))
+                }
+                value => literal(value),
+            };
+            text.map_or_else(|| plan_err!("the option {name} takes a plain value, or a list of such"), Ok)
         };
-        let Some(text) = text else { return plan_err!("the option {name} takes a plain value") };
-        options.set(&name, &text)?;
+        match &value {
+            Expr::Array(list) => options.search(&name, list.elem.iter().map(text).collect::<Result<_>>()?)?,
+            value => options.set(&name, &text(value)?)?,
+        }
     }
     Ok(Some(if is_model {
         BoundStatement::Model(Box::new(Training { fit, options, validation, wants_gpu: false }))

@@ -1,7 +1,7 @@
 //! SQL, from its text to a bound logical plan. Nothing is run here.
 //!
 //! 1. [`script`] makes tokens, and [`parameters`] and [`positional`] put values in place of `$name` and `?`.
-//! 2. `syntax` parses them, within the [`limits`]. `tokens` and `precedence` repair faults of the parser's.
+//! 2. `syntax` parses them, within the [`limits`].
 //! 3. `dispatch` says which kind of statement that is. `copy` and `learning` handle those that are Swathe's own.
 //! 4. `tables` opens what it reads: names, paths in quotes, and functions of tables such as `predict`.
 //! 5. `bind` makes the logical plan. It gives each column a name of its own, and has `unnest` turn subqueries into joins.
@@ -18,7 +18,7 @@ mod nodes;
 pub mod parameters;
 mod paths;
 pub mod positional;
-mod precedence;
+
 mod repeatable;
 mod rows;
 pub mod script;
@@ -27,7 +27,7 @@ mod statement;
 mod syntax;
 mod tables;
 pub mod text_causes;
-mod tokens;
+
 mod unnest;
 
 use datafusion::common::DFSchema;
@@ -38,11 +38,12 @@ use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
 pub use bind::unknown_table;
 pub use calls::CALL_SCHEMA;
-pub use functions::functions;
+pub use functions::{aggregates, function_reference, functions};
 pub use learning::transform_list;
 pub use paths::{PATH_SCHEMA, alias_for};
 pub use session::{Prepared, PreparedStatements, SessionChange};
-pub use statement::{BoundStatement, NewTable, RowChange};
+pub use statement::{BoundStatement, ChangedTable, Maintenance, NewTable, RowChange, TableChange};
+pub use tables::{Given, Previews};
 
 use bind::Binder;
 use parameters::{PROBE, Parameters};
@@ -56,6 +57,11 @@ pub const SCHEMA: &str = "public";
 /// Plans the one statement in `sql`, and runs nothing.
 pub async fn plan(state: &SessionState, sql: &str) -> Result<BoundStatement> {
     plan_named(state, script::tokenize(sql)?).await
+}
+
+/// Plans a statement that a program has made, with the tables and values that it is `given`.
+pub async fn plan_with(state: &SessionState, sql: &str, given: Given) -> Result<BoundStatement> {
+    dispatch::bind_given(state, parse_tokens(script::tokenize(sql)?)?, given).await
 }
 
 /// Plans the one statement in `tokens`, after putting in the values of `$name` parameters.

@@ -57,19 +57,29 @@ pub(crate) fn literal(value: &Expr) -> Option<String> {
             text => text.clone().into_string(),
         },
         Expr::Identifier(word) => Some(word.value.clone()),
+        Expr::TypedString(typed) => typed.value.clone().into_string(),
         _ => None,
     }
 }
 
-fn source(function: &str, format: Format, arguments: &[FunctionArg]) -> Result<Source> {
+/// How the function `name` reads its path, if it is one that reads files.
+fn reader(name: &str) -> Option<Source> {
+    match name {
+        "read_delta" | "delta_scan" => Some(Source::delta("")),
+        "parquet_scan" => reader("read_parquet"),
+        _ => Some(Source::new("", Some(Format::named(name.strip_prefix("read_")?.trim_end_matches("_auto"))?))),
+    }
+}
+
+fn source(function: &str, reader: Source, arguments: &[FunctionArg]) -> Result<Source> {
     let (location, options) = match arguments {
         [FunctionArg::Unnamed(FunctionArgExpr::Expr(path @ Expr::Value(_))), options @ ..] => (literal(path), options),
         _ => (None, arguments),
     };
-    let Some(location) = location.filter(|_| format == Format::Csv || options.is_empty()) else {
+    let Some(location) = location else {
         return plan_err!("{function} takes one path, in single quotes");
     };
-    let mut source = Source::new(&location, Some(format));
+    let mut source = Source { location, ..reader };
     for option in options {
         let named = match option {
             FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => Some((name.value.clone(), value)),
@@ -79,7 +89,7 @@ fn source(function: &str, format: Format, arguments: &[FunctionArg]) -> Result<S
             _ => None,
         };
         let Some((name, value)) = named.map(|(name, value)| (name.to_ascii_lowercase(), value)) else {
-            return plan_err!("{function} takes a path, and then options such as delimiter => ';'");
+            return plan_err!("{function} takes a path, and then options, each as name => value");
         };
         let settings = match value {
             Expr::Array(list) if name == "null_values" => [&Expr::value(Value::SingleQuotedString(String::new()))]
@@ -94,7 +104,7 @@ fn source(function: &str, format: Format, arguments: &[FunctionArg]) -> Result<S
         };
         for (setting, value) in settings {
             let Some(value) = value else { return plan_err!("{function}: {name} takes a plain value") };
-            source.csv.set(&setting, &value)?;
+            source.set(&setting, &value)?;
         }
     }
     Ok(source)
@@ -106,10 +116,10 @@ impl VisitorMut for PathRewriter {
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<DataFusionError> {
         let TableFactor::Table { name, alias, args, .. } = table else { return ControlFlow::Continue(()) };
         let function = only_part(name).map(|function| function.value.to_ascii_lowercase()).unwrap_or_default();
-        if let Some(format) = function.strip_prefix("read_").and_then(Format::named)
+        if let Some(reader) = reader(&function)
             && let Some(call) = args.take()
         {
-            match source(&function, format, &call.args) {
+            match source(&function, reader, &call.args) {
                 Ok(source) => {
                     let (declared, source) = self.sources.declare(source);
                     self.declared.push(source);

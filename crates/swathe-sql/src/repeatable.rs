@@ -16,7 +16,7 @@ pub(crate) fn repeatable(plan: LogicalPlan) -> LogicalPlan {
     if is_repeatable(&plan) || !stands_alone(&plan) { plan } else { ComputeOnce::mark(ComputeOnce::new_id(), plan) }
 }
 
-fn is_repeatable(plan: &LogicalPlan) -> bool {
+pub(crate) fn is_repeatable(plan: &LogicalPlan) -> bool {
     let walk = plan.apply_with_subqueries(|node| {
         Ok(match ComputeOnce::of(node) {
             Some(_) => TreeNodeRecursion::Jump,

@@ -1,6 +1,9 @@
+use std::time::Duration;
+
+use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::TableReference;
 use datafusion::logical_expr::LogicalPlan;
-use swathe_table::{MemoryTable, UniqueKey, WriteOptions};
+use swathe_table::{FileTable, MemoryTable, Operation, UniqueKey, WriteOptions};
 
 use crate::session::SessionChange;
 
@@ -61,6 +64,19 @@ pub enum BoundStatement {
         /// Rows with the table's columns.
         rows: LogicalPlan,
     },
+    /// MERGE, or UPDATE or DELETE on a table of files.
+    ChangeTable(Box<TableChange>),
+    /// Changes a table of files, but none of its rows.
+    Maintain(Box<FileTable>, Maintenance),
+    /// Gives a table in memory other columns.
+    AlterTable {
+        /// The table as it is.
+        old: MemoryTable,
+        /// The table as it is to be, with a query for its rows.
+        new: Box<NewTable>,
+        /// For each new column, its old position if it had one.
+        sources: Vec<Option<usize>>,
+    },
     /// Changes a setting, or the prepared statements.
     ChangeSession(SessionChange),
     /// Changes the catalog in any other way.
@@ -80,6 +96,44 @@ pub struct NewTable {
     pub table: MemoryTable,
     /// Its first rows.
     pub rows: Option<LogicalPlan>,
+}
+
+/// A change that takes two queries. Those read a table of files through [`swathe_table::TargetScan`]s.
+#[derive(Clone, Debug)]
+pub struct TableChange {
+    /// What is changed.
+    pub table: ChangedTable,
+    /// The kind of statement.
+    pub operation: Operation,
+    /// Gives rows of four BIGINTs: a file, the most source rows that match one of its rows, and how many of its rows are
+    /// updated and deleted. A file may come twice.
+    pub search: LogicalPlan,
+    /// Gives the rows that take the place of the files in which any is updated or deleted, and the new rows.
+    pub rows: LogicalPlan,
+    /// Whether both queries agree on which rows those are. If not, every file has to be rewritten.
+    pub is_repeatable: bool,
+    /// Whether a row that is matched twice is an error, as it is unless rows are only added.
+    pub matches_once: bool,
+}
+
+/// A table whose rows can be changed. One in memory counts as a single file.
+#[derive(Clone, Debug)]
+pub enum ChangedTable {
+    /// A folder or a file of Parquet, or a Delta table.
+    Files(Box<FileTable>),
+    /// One that CREATE TABLE has made.
+    Memory(MemoryTable),
+}
+
+/// A change to a table of files that keeps its rows.
+#[derive(Clone, Debug)]
+pub enum Maintenance {
+    /// Merges small files.
+    Optimize,
+    /// Removes the files that only versions older than this need.
+    Vacuum(Option<Duration>),
+    /// Adds a column of NULLs, unless it is `None`. With the name under which the session knows the table.
+    AddColumn(Option<FieldRef>, TableReference),
 }
 
 /// How a statement changes a table in memory.
@@ -103,10 +157,16 @@ impl BoundStatement {
                 Some(rows)
             }
             Self::CreateTable(table) => table.rows.as_ref(),
+            Self::AlterTable { new, .. } => new.rows.as_ref(),
+            Self::ChangeTable(change) => Some(&change.rows),
             Self::Features(fit) => Some(&fit.rows),
             Self::Model(training) => Some(&training.fit.rows),
             Self::Explain { statement, .. } => statement.rows(),
-            Self::Cache { .. } | Self::Uncache { .. } | Self::CreateIndex { .. } | Self::ChangeSession(_) => None,
+            Self::Cache { .. }
+            | Self::Uncache { .. }
+            | Self::CreateIndex { .. }
+            | Self::ChangeSession(_)
+            | Self::Maintain(..) => None,
         }
     }
 

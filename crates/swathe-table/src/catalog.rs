@@ -11,6 +11,7 @@ use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::{CreateExternalTable, TableType};
 
+use crate::foreign::has_delta_log;
 use crate::store::Place;
 use crate::{DeclaredSources, FileTable, Format, Source, stem};
 
@@ -87,7 +88,11 @@ impl DataFolder {
         // One Parquet file settles it, so no more is listed.
         let found = AtomicBool::new(false);
         let wanted = |path: &str| !found.fetch_or(Format::of_file(path) == Some(Format::Parquet), Ordering::Relaxed);
-        let files = self.folder.join(entry).tree(&wanted).ok()?.files;
+        let tree = self.folder.join(entry).tree(&wanted).ok()?;
+        if has_delta_log(&tree) {
+            return Some(true);
+        }
+        let files = tree.files;
         let kinds = files.iter().filter(|file| Format::of_file(file.name()).is_some() || !file.name().contains('.'));
         kinds.map(|file| Format::Parquet.may_hold(file.name())).max().max(found.into_inner().then_some(true))
     }
@@ -147,18 +152,21 @@ pub struct ExternalTables;
 impl TableProviderFactory for ExternalTables {
     async fn create(&self, state: &dyn Session, command: &CreateExternalTable) -> Result<Table> {
         let plain = command.schema.fields().is_empty() && command.order_exprs.is_empty();
-        let ([location], Some(format), true) = (command.locations.as_slice(), Format::named(&command.file_type), plain)
-        else {
+        let is_delta = command.file_type.eq_ignore_ascii_case("delta");
+        let format = Format::named(&command.file_type).or(is_delta.then_some(Format::Parquet));
+        let ([location], Some(format), true) = (command.locations.as_slice(), format, plain) else {
             return plan_err!(
-                "an external table is STORED AS PARQUET, CSV, JSON or ARROW at one LOCATION, with no columns or order"
+                "an external table is STORED AS PARQUET, DELTA, CSV, JSON or ARROW at one LOCATION, with no columns or order"
             );
         };
-        let mut source = Source::new(location, Some(format));
+        let mut source = if is_delta { Source::delta(location) } else { Source::new(location, Some(format)) };
         for (name, value) in &command.options {
-            if format != Format::Csv {
-                return plan_err!("only an external table of CSV has options; credentials go in environment variables");
+            if !matches!(format, Format::Csv | Format::Json) {
+                return plan_err!(
+                    "only an external table of CSV or JSON has options; credentials go in environment variables"
+                );
             }
-            source.csv.set(name.trim_start_matches("format."), value)?;
+            source.set(name.trim_start_matches("format."), value)?;
         }
         Ok(Arc::new(FileTable::open(source, state.runtime_env()).await?.all_nullable()))
     }

@@ -10,21 +10,27 @@ use swathe_core::ErrorKind::Unsupported;
 use crate::store::{FileTree, Place};
 
 /// A kind of table that keeps the list of its files in a folder of its own, its log.
-struct TableFormat {
+struct LoggedFormat {
     name: &'static str,
     log: &'static str,
     /// Whether a file of this name in that folder shows that it is such a log.
     is_in_log: fn(&str) -> bool,
 }
 
+pub(crate) const DELTA_LOG: &str = "_delta_log";
 const ICEBERG_LOG: &str = "metadata";
 
-static FORMATS: [TableFormat; 4] = [
-    TableFormat { name: "a Delta Lake table", log: "_delta_log", is_in_log: |_| true },
-    TableFormat { name: "an Iceberg table", log: ICEBERG_LOG, is_in_log: is_iceberg_metadata },
-    TableFormat { name: "a Hudi table", log: ".hoodie", is_in_log: |_| true },
-    TableFormat { name: "the output of a Spark stream", log: "_spark_metadata", is_in_log: |_| true },
+static FORMATS: [LoggedFormat; 4] = [
+    LoggedFormat { name: "a Delta Lake table", log: DELTA_LOG, is_in_log: |_| true },
+    LoggedFormat { name: "an Iceberg table", log: ICEBERG_LOG, is_in_log: is_iceberg_metadata },
+    LoggedFormat { name: "a Hudi table", log: ".hoodie", is_in_log: |_| true },
+    LoggedFormat { name: "the output of a Spark stream", log: "_spark_metadata", is_in_log: |_| true },
 ];
+
+/// Whether the listed folder is itself a Delta table. That is read by its log, and is not foreign.
+pub(crate) fn has_delta_log(tree: &FileTree) -> bool {
+    tree.hidden.iter().any(|path| path == DELTA_LOG)
+}
 
 /// Such as `v3.metadata.json`, `00003-UUID.gz.metadata.json`, `snap-1-1-UUID.avro` or `UUID-m0.avro`.
 fn is_iceberg_metadata(name: &str) -> bool {
@@ -44,7 +50,7 @@ pub(crate) fn folder_with_log(path: &str) -> Option<&str> {
 /// Another tool's table.
 pub(crate) struct ForeignTable {
     folder: Place,
-    format: &'static TableFormat,
+    format: &'static LoggedFormat,
 }
 
 impl ForeignTable {
@@ -86,21 +92,29 @@ impl ForeignTable {
 
     pub fn refuse_read<T>(&self, place: &Place) -> Result<T> {
         let why = "Its files may hold rows that were deleted or never committed";
-        let advice = "Export it as plain Parquet with the tool that wrote it";
-        Err(place.cannot_read(
-            Unsupported,
-            format!("{}, which Swathe cannot read. {why}. {advice}", self.description(place)),
-        ))
+        let (limit, advice) = match self.format.log {
+            DELTA_LOG => ("which is read only as a whole", "Name its own folder, and filter the rows"),
+            _ => ("which Swathe cannot read", "Export it as plain Parquet with the tool that wrote it"),
+        };
+        Err(place.cannot_read(Unsupported, format!("{}, {limit}. {why}. {advice}", self.description(place))))
     }
 
     pub fn refuse_write<T>(&self, place: &Place) -> Result<T> {
-        let why = "and only its own tools can change it safely; write to another path";
+        let why = match self.format.log {
+            DELTA_LOG => "and a write has to name its own folder, STORED AS DELTA; or write to another path",
+            _ => "and only its own tools can change it safely; write to another path",
+        };
         Err(place.cannot_write(Unsupported, format!("{}, {why}", self.description(place))))
     }
 }
 
-/// Fails if `target`, below which is `tree`, is another tool's table, is a part of one or holds one.
-pub(crate) fn check_write(target: &Place, tree: &FileTree) -> Result<()> {
-    let table = ForeignTable::within(target, tree).pop().map(|(_, table)| table);
-    table.or_else(|| ForeignTable::above(target)).map_or(Ok(()), |table| table.refuse_write(target))
+/// Fails if `target`, below which is `tree`, is another tool's table, is a part of one or holds one. A write that
+/// `is_delta` may go to a Delta table.
+pub(crate) fn check_write(target: &Place, tree: &FileTree, is_delta: bool) -> Result<()> {
+    let mut tables = ForeignTable::within(target, tree).into_iter();
+    let table = tables.rfind(|(below, table)| !(is_delta && below.is_empty() && table.format.log == DELTA_LOG));
+    table
+        .map(|(_, table)| table)
+        .or_else(|| ForeignTable::above(target))
+        .map_or(Ok(()), |table| table.refuse_write(target))
 }

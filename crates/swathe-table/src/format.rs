@@ -15,7 +15,7 @@ pub enum Format {
     Arrow,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Compression {
     Gzip,
     Zstd,

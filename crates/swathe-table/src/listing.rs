@@ -26,7 +26,7 @@ pub(crate) enum LocationKind {
     Glob,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Listing {
     /// The file or folder, or the part of a glob that has no pattern.
     pub root: Place,
@@ -69,6 +69,9 @@ impl Listing {
             return Err(root.unreadable(error));
         }
         let listing = Self::of_folder(&root)?;
+        if foreign::has_delta_log(&listing.tree) {
+            return Ok(listing);
+        }
         listing.check_is_plain(ForeignTable::within(&root, &listing.tree)).map(|()| listing)
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::array::{Array, RecordBatch};
 use datafusion::arrow::compute::concat_batches;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::catalog::memory::MemorySourceConfig;
@@ -17,11 +17,12 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use futures::{StreamExt, stream};
+use futures::stream;
 use parking_lot::Mutex;
 use swathe_core::batches::{bytes_of, compact_batch};
 use swathe_core::buffer::{BatchBuffer, Buffered};
-use swathe_core::{Plan, fail};
+use swathe_core::{Plan, fail, failure};
+use uuid::Uuid;
 
 /// A statement's first batch stays in memory if it is smaller than this, and is merged into the table's last if that is
 /// too. So single INSERTs make few batches, and few spill files.
@@ -40,14 +41,17 @@ type KeyValues = HashSet<Box<[u8]>>;
 
 #[derive(Debug, Default)]
 struct Contents {
+    /// An id for each column of the batches. One that ALTER TABLE has dropped is never used again.
+    columns: Vec<Uuid>,
     batches: Vec<Buffered>,
     keys: Vec<(UniqueKey, KeyValues)>,
 }
 
-/// Clones are the same table.
+/// Clones are the same table. One from before an ALTER TABLE, such as a view has, still reads the columns that it knew.
 #[derive(Clone, Debug)]
 pub struct MemoryTable {
     schema: SchemaRef,
+    columns: Vec<Uuid>,
     defaults: Arc<HashMap<String, Expr>>,
     contents: Arc<Mutex<Contents>>,
     writer: Arc<tokio::sync::Mutex<()>>,
@@ -61,9 +65,33 @@ impl MemoryTable {
         let fields = fields
             .map(|(at, field)| field.as_ref().clone().with_nullable(field.is_nullable() && !is_in_primary_key(at)));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        let table = Self { schema, defaults: Arc::new(defaults), contents: Arc::default(), writer: Arc::default() };
+        let columns: Vec<_> = schema.fields().iter().map(|_| Uuid::new_v4()).collect();
+        let contents = Arc::new(Mutex::new(Contents { columns: columns.clone(), ..Contents::default() }));
+        let table = Self { schema, columns, defaults: Arc::new(defaults), contents, writer: Arc::default() };
         keys.into_iter().try_for_each(|key| table.add_key(key))?;
         Ok(table)
+    }
+
+    /// Takes the columns and rows of `altered`, a new table, and gives this table with those. `sources` has the position
+    /// that each column had here, if it had one. The keys stay, unless they lose a column.
+    pub fn alter(&self, mut altered: Self, sources: &[Option<usize>]) -> Result<Self> {
+        let mut contents = self.contents.lock();
+        for (key, _) in &contents.keys {
+            let moved = key.columns.iter().map(|old| sources.iter().position(|source| *source == Some(*old)));
+            if let Some(columns) = moved.collect() {
+                altered.add_key(UniqueKey { columns, ..key.clone() })?;
+            }
+        }
+        for (id, source) in altered.columns.iter_mut().zip(sources) {
+            *id = source.map_or(*id, |old| self.columns[old]);
+        }
+        *contents = Contents { columns: altered.columns.clone(), ..std::mem::take(&mut *altered.contents.lock()) };
+        Ok(Self { contents: Arc::clone(&self.contents), writer: Arc::clone(&self.writer), ..altered })
+    }
+
+    /// Each set of columns in which no two rows are equal.
+    pub fn keys(&self) -> Vec<UniqueKey> {
+        self.contents.lock().keys.iter().map(|(key, _)| key.clone()).collect()
     }
 
     /// The positions of the columns of its PRIMARY KEY.
@@ -104,6 +132,9 @@ impl MemoryTable {
     pub fn write(&self, mut batches: Vec<Buffered>, replaces: bool, buffer: &mut BatchBuffer) -> Result<()> {
         batches.retain(|batch| batch.rows() > 0);
         let (mut contents, none) = (self.contents.lock(), KeyValues::new());
+        if contents.columns != self.columns {
+            return fail!(Conflict, "the columns of the table have changed; run the statement again");
+        }
         let added = contents
             .keys
             .iter()
@@ -184,30 +215,60 @@ impl TableProvider for MemoryTable {
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Plan> {
-        let batches = self.batches();
-        if batches.iter().any(|batch| batch.spilled_bytes() > 0) {
-            let rows = Arc::new(SpilledRows { schema: self.schema(), batches });
-            return Ok(Arc::new(StreamingTableExec::try_new(self.schema(), vec![rows], projection, [], false, None)?));
+        let rows = {
+            let contents = self.contents.lock();
+            let position = |(id, field): (&Uuid, &FieldRef)| {
+                let found = contents.columns.iter().position(|other| other == id);
+                found.ok_or_else(|| {
+                    failure!(NotFound, "the column {} has been dropped; create its view again", field.name())
+                })
+            };
+            let positions = self.columns.iter().zip(self.schema.fields()).map(position).collect::<Result<_>>()?;
+            HeldRows { schema: self.schema(), positions, batches: contents.batches.clone() }
+        };
+        if rows.batches.iter().any(|batch| batch.spilled_bytes() > 0) {
+            return Ok(Arc::new(StreamingTableExec::try_new(
+                self.schema(),
+                vec![Arc::new(rows)],
+                projection,
+                [],
+                false,
+                None,
+            )?));
         }
-        let batches = batches.iter().map(Buffered::read).collect::<Result<_>>()?;
-        Ok(MemorySourceConfig::try_new_exec(&[batches], self.schema(), projection.cloned())?)
+        Ok(MemorySourceConfig::try_new_exec(
+            &[rows.read().collect::<Result<_>>()?],
+            self.schema(),
+            projection.cloned(),
+        )?)
     }
 }
 
-/// The rows of a table that has spilled. They cannot travel with a plan, so it runs in the client.
-#[derive(Debug)]
-struct SpilledRows {
+/// A table's rows at one moment. If any have spilled they cannot travel with a plan, so it runs in the client.
+#[derive(Clone, Debug)]
+struct HeldRows {
     schema: SchemaRef,
+    /// Where each column is in the batches.
+    positions: Vec<usize>,
     batches: Vec<Buffered>,
 }
 
-impl PartitionStream for SpilledRows {
+impl HeldRows {
+    fn read(self) -> impl Iterator<Item = Result<RecordBatch>> {
+        let Self { schema, positions, batches } = self;
+        batches.into_iter().map(move |batch| {
+            Ok(RecordBatch::try_new(Arc::clone(&schema), batch.read()?.project(&positions)?.columns().to_vec())?)
+        })
+    }
+}
+
+impl PartitionStream for HeldRows {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batches = stream::iter(self.batches.clone()).map(|batch| batch.read());
+        let batches = stream::iter(self.clone().read());
         Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches))
     }
 }

@@ -1,21 +1,24 @@
 //! A table at one moment: its schema, its files, and their statistics and partition values.
 
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{FieldRef, Fields, Schema, SchemaRef};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::runtime_env::RuntimeEnv;
-use swathe_core::fail;
+use datafusion::physical_expr::PhysicalExpr;
+use rayon::prelude::*;
+use swathe_core::{Error, ErrorKind};
 
 use crate::listing::{Listing, LocationKind};
 use crate::manifest::{FileEntry, Layout};
 use crate::read::{self, Decoder, parquet};
 use crate::statistics::ColumnStats;
-use crate::store::{ListedFile, Place};
+use crate::store::{FileTree, ListedFile, Place};
 use crate::{Format, Source, hive, members};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Snapshot {
     pub root: Place,
     pub kind: LocationKind,
@@ -30,49 +33,104 @@ pub(crate) struct Snapshot {
     pub layout: Layout,
     /// `None` for Parquet.
     pub decoder: Option<Arc<Decoder>>,
+    /// `None` unless the table has a log.
+    pub logged: Option<Logged>,
+    /// Why each of some `files` could not be inspected, by its position. A scan fails unless it prunes them.
+    pub broken: BTreeMap<usize, Arc<DataFusionError>>,
+}
+
+/// What a log says of a table, and a folder of files cannot.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "delta"), allow(dead_code))]
+pub(crate) struct Logged {
+    /// The table's columns, with the partition columns in their places.
+    pub schema: SchemaRef,
+    /// The same columns as the files name them, if that differs.
+    pub physical: Option<SchemaRef>,
+    /// Reads the files of which some rows are deleted.
+    pub deletions: Arc<Decoder>,
 }
 
 impl Snapshot {
-    /// Lists the table, and returns `known` if nothing has changed since. It blocks.
-    pub fn open(source: &Source, known: Option<Arc<Self>>, runtime: &RuntimeEnv) -> Result<Arc<Self>> {
-        let listing = Listing::of(&source.location)?;
-        let unchanged = |known: &Arc<Self>| {
-            known.root == listing.root && known.listed.0 == listing.tree.files && known.listed.1 == listing.log.latest()
+    /// As [`Self::of`], but a partition folder that cannot be read fails only the queries that do not prune it.
+    pub fn tolerant(mut listing: Listing, source: &Source, runtime: &RuntimeEnv) -> Result<Self> {
+        let listed = (listing.tree.files.clone(), listing.log.latest());
+        let pruned: HashSet<_> = source.pruned.iter().collect();
+        listing.tree.files.retain(|file| !pruned.contains(&file.path));
+        let error = match Self::of(listing.clone(), source, runtime) {
+            Err(error) if Error::of(&error).kind() == ErrorKind::BadData => Arc::new(error),
+            whole => return whole.map(|whole| Self { listed, ..whole }),
         };
-        if let Some(known) = known.filter(unchanged) {
-            return Ok(known);
+        let mut partitions = BTreeMap::<_, Vec<_>>::new();
+        for file in std::mem::take(&mut listing.tree.files) {
+            let folder: String = file.folders().filter(|folder| folder.contains('=')).collect();
+            partitions.entry(folder).or_default().push(file);
         }
-        let snapshot = Self::of(listing, source, runtime)?;
-        if snapshot.stored.fields().is_empty() {
-            return match snapshot.kind {
-                LocationKind::File => fail!(BadData, "'{}' is empty, or is a pipe or device", source.location),
-                _ => {
-                    fail!(
-                        NotFound,
-                        "'{}' holds no Parquet, CSV, JSON or Arrow files with anything in them",
-                        source.location
-                    )
-                }
-            };
+        // What lies outside the partition folders cannot be pruned.
+        let loose = partitions.remove("").unwrap_or_default();
+        let open = |partitions: &[Vec<ListedFile>]| {
+            let tree = FileTree { files: [partitions.concat(), loose.clone()].concat(), ..FileTree::default() };
+            Self::of(Listing { tree, ..listing.clone() }, source, runtime)
+        };
+        let (mut sound, mut broken) = (Vec::new(), Vec::new());
+        let alone = |files: Vec<ListedFile>| (open(std::slice::from_ref(&files)).err(), files);
+        for (failure, files) in partitions.into_par_iter().map(|(_, files)| alone(files)).collect::<Vec<_>>() {
+            match failure {
+                Some(failure) => broken.push((files, Arc::new(failure))),
+                None => sound.push(files),
+            }
         }
-        Ok(Arc::new(snapshot))
+        // If folders disagree with each other, the last gives the columns.
+        let snapshot = open(&sound).or_else(|clash| {
+            let (clash, earlier) = (Arc::new(clash), sound.len().saturating_sub(1));
+            broken.extend(sound.drain(..earlier).map(|files| (files, Arc::clone(&clash))));
+            open(&sound)
+        });
+        let snapshot = snapshot.ok().filter(|snapshot| !snapshot.files.is_empty() && !broken.is_empty());
+        let snapshot = snapshot.and_then(|snapshot| snapshot.with_broken(broken).ok());
+        snapshot.map(|snapshot| Self { listed, ..snapshot }).ok_or(DataFusionError::Shared(error))
     }
 
+    fn with_broken(mut self, broken: Vec<(Vec<ListedFile>, Arc<DataFusionError>)>) -> Result<Self> {
+        for (files, error) in broken {
+            for file in files {
+                self.broken.insert(self.files.len(), Arc::clone(&error));
+                self.files.push((file, FileEntry { rows: 1, ..FileEntry::default() }));
+            }
+        }
+        let known = folders(&self.root, &self.files, self.folders.schema_ref().fields());
+        self.folders = known.or_else(|_| folders(&self.root, &self.files, &Fields::empty()))?;
+        Ok(self)
+    }
+
+    /// It blocks.
     pub fn of(listing: Listing, source: &Source, runtime: &RuntimeEnv) -> Result<Self> {
         let Listing { root, kind, tree, log, manifest, .. } = listing;
-        let listed = (tree.files.clone(), log.latest());
+        let (listed, broken) = ((tree.files.clone(), log.latest()), BTreeMap::new());
         let (format, mut files) = match kind {
             LocationKind::File => (source.format.unwrap_or(Format::of_named_file(&source.location)), tree.files),
             _ => members::choose(source.format, &root, tree.files)?,
         };
         if format != Format::Parquet {
             files.retain(|file| file.size > 0);
-            let read::Inspected { schema, rows, decoder } = read::inspect(format, &root, &files, &source.csv)?;
+            let read::Inspected { schema, rows, decoder } =
+                read::inspect(format, &root, &files, &source.csv, source.rejects.is_some())?;
             let entry = |(file, rows)| Some((file, FileEntry { rows: rows?, ..FileEntry::default() }));
             let files: Vec<_> = files.into_iter().zip(rows).filter_map(entry).collect();
             let folders = folders(&root, &files, &Fields::empty())?;
             let (layout, decoder) = (Layout::default(), Some(Arc::new(decoder)));
-            return Ok(Self { root, kind, listed, stored: schema, files, folders, layout, decoder });
+            return Ok(Self {
+                root,
+                kind,
+                listed,
+                stored: schema,
+                files,
+                folders,
+                layout,
+                decoder,
+                logged: None,
+                broken,
+            });
         }
 
         let layout = manifest.as_ref().map(|manifest| manifest.layout.clone()).unwrap_or_default();
@@ -106,7 +164,7 @@ impl Snapshot {
             }
             entry.bucket = entry.bucket.filter(|_| layout_holds);
         }
-        Ok(Self { root, kind, listed, stored, files, folders, layout, decoder: None })
+        Ok(Self { root, kind, listed, stored, files, folders, layout, decoder: None, logged: None, broken })
     }
 
     /// The positions in `folders` of the partition columns that are not also stored in the files.
@@ -115,8 +173,18 @@ impl Snapshot {
         (0..fields.len()).filter(|&level| self.stored.index_of(fields[level].name()).is_err()).collect()
     }
 
-    /// The stored columns, then the partition columns.
+    /// For each file, whether its partition values pass `filter`, which reads the columns of `folders`.
+    pub fn passing(&self, filter: &dyn PhysicalExpr) -> Result<Vec<bool>> {
+        let passes = filter.evaluate(&self.folders)?.into_array(self.files.len())?;
+        let passes = passes.as_boolean_opt().into_iter().flatten();
+        Ok(passes.map(|passes| passes == Some(true)).collect())
+    }
+
+    /// The stored columns and then the partition columns, unless a log has another order.
     pub fn schema(&self) -> SchemaRef {
+        if let Some(logged) = &self.logged {
+            return Arc::clone(&logged.schema);
+        }
         let folders = self.partition_columns().into_iter().map(|level| &self.folders.schema_ref().fields()[level]);
         Arc::new(Schema::new(self.stored.fields().iter().chain(folders).cloned().collect::<Fields>()))
     }

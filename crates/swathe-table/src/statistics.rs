@@ -13,9 +13,10 @@ use serde::{Deserialize, Serialize};
 use crate::schema;
 
 /// The null count, size in memory, minimum and maximum. DataFusion answers queries from these, and replaces a column
-/// whose bounds are equal by a constant, so all but the size are exact or absent.
+/// whose bounds are equal by a constant, so all but the size are exact or absent. Only a Delta log gives
+/// loose bounds, which no value need reach. Those are marked by the last field.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct ColumnStats(Option<u64>, Option<u64>, Option<Box<str>>, Option<Box<str>>);
+pub(crate) struct ColumnStats(Option<u64>, Option<u64>, Option<Box<str>>, Option<Box<str>>, #[serde(skip)] bool);
 
 impl ColumnStats {
     /// The statistics of each column of a file that has this `schema`.
@@ -35,6 +36,7 @@ impl ColumnStats {
                 bytes,
                 bound(column.min_value, has_min),
                 bound(column.max_value, has_max),
+                false,
             )
         };
         Ok(statistics.column_statistics.into_iter().zip(schema.fields()).map(stats).collect())
@@ -63,12 +65,37 @@ impl ColumnStats {
         self.0 == Some(rows) || (small(&self.2) && small(&self.3))
     }
 
+    /// For a column that was added to the table after the file was written.
+    pub fn absent(rows: u64) -> Self {
+        Self(Some(rows), Some(0), None, None, false)
+    }
+
+    pub fn is_absent(&self) -> bool {
+        self.1 == Some(0) && self.0 > Some(0)
+    }
+
+    #[cfg(feature = "delta")]
+    pub fn new(nulls: Option<u64>, bytes: u64, bounds: [Option<ScalarValue>; 2], is_loose: bool) -> Self {
+        let [min, max] = bounds.map(|bound| bound.and_then(store_bound).map(Into::into));
+        Self(nulls, Some(bytes), min, max, is_loose)
+    }
+
     pub fn has_no_nulls(&self) -> bool {
         self.0 == Some(0)
     }
 
+    /// What a plan may rely on.
     pub fn statistics(&self, data_type: &DataType) -> ColumnStatistics {
-        let Self(nulls, bytes, min, max) = self;
+        let known = self.for_pruning(data_type);
+        match self.4 {
+            true => ColumnStatistics { null_count: known.null_count, ..known.to_inexact() },
+            false => known,
+        }
+    }
+
+    /// Calls even loose bounds exact, since DataFusion prunes by no others.
+    pub fn for_pruning(&self, data_type: &DataType) -> ColumnStatistics {
+        let Self(nulls, bytes, min, max, _) = self;
         let bound = |text: &Option<Box<str>>| {
             text.as_ref().and_then(|text| load_bound(text, data_type)).map_or(Precision::Absent, Precision::Exact)
         };

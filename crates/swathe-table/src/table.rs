@@ -1,7 +1,8 @@
 //! A table of files as DataFusion's `TableProvider`.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -15,8 +16,12 @@ use datafusion::physical_plan::ExecutionPlan;
 use swathe_core::fail;
 
 use crate::listing::LocationKind;
+use crate::manifest::FileEntry;
+use crate::rejects::Rejects;
+use crate::scan::{self, ScanRequest};
 use crate::snapshot::Snapshot;
-use crate::{Source, scan};
+use crate::statistics::ColumnStats;
+use crate::{DeltaVersion, Source, formats};
 
 tokio::task_local! {
     /// The snapshots that the current statement has taken. It is task-local, since DataFusion does not tell a catalog
@@ -39,7 +44,7 @@ async fn snapshot(source: &Source, known: Option<&Arc<Snapshot>>, runtime: &Arc<
         return Ok(seen);
     }
     let (own, known, runtime) = (source.clone(), known.cloned(), Arc::clone(runtime));
-    let found = blocking(move || Snapshot::open(&own, known, &runtime)).await?;
+    let found = blocking(move || formats::open(&own, known, &runtime)).await?;
     // Two scans of one plan can be listing at once. The first to finish counts.
     let keep = |seen: &RefCell<HashMap<_, _>>| {
         Arc::clone(seen.borrow_mut().entry(source.clone()).or_insert(Arc::clone(&found)))
@@ -49,7 +54,7 @@ async fn snapshot(source: &Source, known: Option<&Arc<Snapshot>>, runtime: &Arc<
 
 /// The files of a file, folder or glob, as one table. Its columns are fixed when it is opened, and each statement
 /// reads the files that are there at the time.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct FileTable {
     source: Source,
     schema: SchemaRef,
@@ -89,7 +94,71 @@ impl FileTable {
     /// written.
     pub fn identity(&self) -> String {
         let pattern = if self.opened.kind == LocationKind::Glob { self.source.location.as_str() } else { "" };
-        format!("{} {pattern} {:?}", self.opened.root.absolute(), self.source.csv)
+        let Source { csv, rejects, pruned, .. } = &self.source;
+        format!("{} {pattern} {csv:?} {:?} {rejects:?} {pruned:?}", self.opened.root.absolute(), self.old_version())
+    }
+
+    fn old_version(&self) -> Option<DeltaVersion> {
+        self.source.delta.filter(|version| *version != DeltaVersion::Latest)
+    }
+
+    /// The same table, with the columns that it has now.
+    pub async fn reopened(&self, runtime: &Arc<RuntimeEnv>) -> Result<Self> {
+        Ok(at_one_moment(Self::open(self.source.clone(), runtime)).await?.all_nullable())
+    }
+
+    /// The table at this statement's moment. It fails unless plans for this table's columns can read that.
+    pub(crate) async fn now(&self, runtime: &Arc<RuntimeEnv>) -> Result<Arc<Snapshot>> {
+        let now = snapshot(&self.source, Some(&self.opened), runtime).await?;
+        if !Arc::ptr_eq(&now, &self.opened) && !self.can_read(&now) {
+            return fail!(
+                Conflict,
+                "the columns of '{}' have changed since it was opened; open it again",
+                self.source.location
+            );
+        }
+        Ok(now)
+    }
+
+    /// The bad rows that a scan of it would now pass over, if it was told to.
+    pub async fn rejects(&self, runtime: &Arc<RuntimeEnv>) -> Result<Option<Rejects>> {
+        let Some(target) = &self.source.rejects else { return Ok(None) };
+        Rejects::of(&*self.now(runtime).await?, target).map(Some)
+    }
+
+    /// Whether it may share files with `other`.
+    pub(crate) fn overlaps(&self, other: &Snapshot) -> bool {
+        let [own, theirs] = [&self.opened.root, &other.root].map(|root| PathBuf::from(root.absolute()));
+        own.starts_with(&theirs) || theirs.starts_with(&own)
+    }
+
+    /// Whether some of its partition folders cannot be read, or disagree with the others.
+    pub fn has_broken_files(&self) -> bool {
+        !self.opened.broken.is_empty()
+    }
+
+    /// The columns that come from folders' names, unless a log or a manifest fixes the types of all columns.
+    pub fn inferred_partition_columns(&self) -> Vec<FieldRef> {
+        let table = &self.opened;
+        let levels =
+            table.partition_columns().into_iter().filter(|_| table.listed.1.is_none() || table.decoder.is_some());
+        levels.map(|level| Arc::clone(&table.folders.schema_ref().fields()[level])).collect()
+    }
+
+    /// The table of just the files whose partition values pass `filter`, with the types that those files give. `None` if
+    /// that is all of them or none. It blocks.
+    pub fn narrowed(&self, state: &dyn Session, filter: Expr) -> Result<Option<Self>> {
+        let Some(filter) = scan::partition_filter(state, &self.opened, &[filter])? else { return Ok(None) };
+        let files = self.opened.files.iter().zip(self.opened.passing(&*filter)?);
+        let pruned: Vec<_> = files.filter(|(_, passes)| !passes).map(|((file, _), _)| file.path.clone()).collect();
+        if pruned.is_empty() || pruned.len() == self.opened.files.len() {
+            return Ok(None);
+        }
+        let source = Source { pruned, ..self.source.clone() };
+        let opened = tokio::task::block_in_place(|| formats::open(&source, None, state.runtime_env()))?;
+        // Fewer folders could make a number of a partition column of text, and so change what the filter means.
+        let has_same_folders = opened.folders.schema() == self.opened.folders.schema();
+        Ok(has_same_folders.then(|| Self { source, schema: opened.schema(), opened }))
     }
 
     /// What a scan of it would read now.
@@ -113,29 +182,41 @@ impl FileTable {
         self.opened.decoder.iter().flat_map(|decoder| decoder.text_causes(is_used))
     }
 
-    /// Where `INSERT` writes.
+    /// Where a statement that changes it writes.
     pub fn target(&self) -> Result<&str> {
         let location = &self.source.location;
         if self.opened.decoder.is_some() || self.opened.kind == LocationKind::Glob {
-            return plan_err!(
-                "cannot insert into '{location}', which is not a folder of Parquet; COPY it to one first"
-            );
+            return plan_err!("cannot change '{location}', which is not a folder of Parquet; COPY it to one first");
+        }
+        if self.old_version().is_some() {
+            return plan_err!("cannot change an old version of '{location}'");
         }
         Ok(location)
     }
 
-    /// Whether plans that were made for this table's columns can read `now`.
+    /// Whether plans that were made for this table's columns can read `now`, which may have more.
     fn can_read(&self, now: &Snapshot) -> bool {
-        let found = now.schema();
-        let fits = |(column, (planned, found)): (usize, (&FieldRef, &FieldRef))| {
-            let no_nulls = || {
-                now.files.iter().all(|(_, entry)| entry.columns.get(column).is_some_and(|stats| stats.has_no_nulls()))
-            };
-            (planned.name(), planned.data_type()) == (found.name(), found.data_type())
-                && (planned.is_nullable() || !found.is_nullable() || no_nulls())
+        let stored: HashMap<_, _> = now.stored.fields().iter().zip(0..).map(|(field, at)| (field.name(), at)).collect();
+        let was_stored: HashSet<_> = self.opened.stored.fields().iter().map(|field| field.name()).collect();
+        let fits = |planned: &FieldRef| match stored.get(planned.name()) {
+            Some(&column) => {
+                let found = now.stored.field(column);
+                let has_no_nulls = |entry: &FileEntry| entry.columns.get(column).is_some_and(ColumnStats::has_no_nulls);
+                was_stored.contains(planned.name())
+                    && planned.data_type() == found.data_type()
+                    && (planned.is_nullable()
+                        || !found.is_nullable()
+                        || now.files.iter().all(|(_, entry)| has_no_nulls(entry)))
+            }
+            None => {
+                !was_stored.contains(planned.name())
+                    && now
+                        .folders
+                        .column_by_name(planned.name())
+                        .is_some_and(|found| found.data_type() == planned.data_type())
+            }
         };
-        self.schema.fields().len() == found.fields().len()
-            && self.schema.fields().iter().zip(found.fields()).enumerate().all(fits)
+        self.schema.fields().iter().all(fits)
     }
 }
 
@@ -166,15 +247,8 @@ impl TableProvider for FileTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let now = snapshot(&self.source, Some(&self.opened), state.runtime_env()).await?;
-        if !self.can_read(&now) || now.stored.fields().len() != self.opened.stored.fields().len() {
-            return fail!(
-                Conflict,
-                "the columns of '{}' have changed since it was opened; open it again",
-                self.source.location
-            );
-        }
+        let table = &*self.now(state.runtime_env()).await?;
         let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-        scan::plan(state, &now, &self.schema, projection, filters, limit).await
+        ScanRequest { table, schema: &self.schema, projection, filters, limit, labels: None }.plan(state).await
     }
 }

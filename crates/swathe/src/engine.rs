@@ -30,9 +30,10 @@ pub fn make_engine(resources: &Resources, scratch: Option<&Path>) -> Result<Engi
     let placement = Arc::new(GpuPlacement::new(resources)?);
     let store = Arc::new(Store::new(resources, Arc::clone(&runtime), swathe_cpu::specialise, placement.clone()));
     config.set_extension(Arc::clone(&store));
+    config.set_extension(Arc::new(swathe_ml::ExpressionBinder(swathe_sql::expression)));
 
     let external: Arc<dyn TableProviderFactory> = Arc::new(ExternalTables);
-    let formats = ["PARQUET", "CSV", "JSON", "NDJSON", "JSONL", "AVRO", "ARROW"]
+    let formats = ["PARQUET", "DELTA", "CSV", "JSON", "NDJSON", "JSONL", "AVRO", "ARROW"]
         .map(|format| (format.into(), Arc::clone(&external)));
     let mut state =
         pipeline::with_rules(SessionStateBuilder::new(), &extensions(placement.as_ref()), RunsOn::OneProcess)
@@ -46,7 +47,11 @@ pub fn make_engine(resources: &Resources, scratch: Option<&Path>) -> Result<Engi
     for function in swathe_sql::functions().into_iter().chain(swathe_ml::functions()) {
         state.register_udf(function)?;
     }
-    for aggregate in floats::aggregates().into_iter().chain([numbers::aggregates(), lists::aggregates()].concat()) {
+    for aggregate in floats::aggregates()
+        .into_iter()
+        .chain([numbers::aggregates(), lists::aggregates()].concat())
+        .chain(swathe_sql::aggregates())
+    {
         state.register_udaf(aggregate)?;
     }
     for function in swathe_partition::installed() {

@@ -34,7 +34,8 @@ pub use bytesize::ByteSize;
 pub use datafusion::arrow;
 pub use error::{Error, Result};
 pub use frame::{
-    Compression, CreateFeatures, CreateModel, CsvRead, DataFrame, GroupBy, JoinType, ParquetWrite, WriteSummary,
+    Compression, CreateFeatures, CreateModel, CsvRead, DataFrame, GroupBy, JoinType, Merge, ParquetWrite, StoredTable,
+    TextWrite, Version, WriteSummary,
 };
 pub use run::metrics::{Metrics, Stage};
 pub use session::{Execution, Session, SessionBuilder, Setup, init};
@@ -54,13 +55,14 @@ pub mod internal {
         Board, Callers, Dashboard, Listener, Scheduler, Tls, Token, Worker, WorkerOptions, create_certificates,
         placement,
     };
+    pub use swathe_core::json::json_lines;
     pub use swathe_core::{Resources, ThreadPool, available_cores, hide_secrets, machine_memory, memory_limit};
     pub use swathe_gpu::{DeviceInfo, Survey, support_markdown, survey};
     pub use swathe_ml::find_xgboost;
     pub use swathe_sql::limits::SQL_BYTES;
     pub use swathe_sql::script::is_complete;
-    pub use swathe_sql::{CATALOG, SCHEMA};
-    pub use swathe_table::confine;
+    pub use swathe_sql::{CATALOG, SCHEMA, function_reference};
+    pub use swathe_table::{confine, csv_field};
 
     pub use crate::engine::make_engine;
     pub use crate::limits::{MAX_PARTITIONS, MAX_THREADS, MAX_WORKERS};

@@ -1,6 +1,6 @@
 //! Formats results as a table, CSV or JSON, one batch at a time.
 
-mod json;
+mod screen;
 mod table;
 
 use std::borrow::Cow;
@@ -11,7 +11,8 @@ use swathe::arrow::array::{Array, ArrayRef, RecordBatch};
 use swathe::arrow::datatypes::Schema;
 use swathe::arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use json::json_lines;
+use screen::Screen;
+use swathe::internal::{is_plan, json_lines};
 use table::Table;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -45,12 +46,29 @@ pub fn say(line: impl std::fmt::Display) -> Result<()> {
 pub struct Printer {
     format: Format,
     table: Table,
+    /// Set for a table that a person reads.
+    screen: Option<Screen>,
     started: bool,
 }
 
 impl Printer {
     pub fn new(format: Format) -> Self {
-        Self { format, table: Table::default(), started: false }
+        Self { format, table: Table::default(), screen: None, started: false }
+    }
+
+    /// One for the shell. On a terminal, it shortens a table to fit. If `is_expanded`, each value has a line of its own.
+    pub fn for_shell(format: Format, is_expanded: bool) -> Self {
+        let terminal = console::Term::stdout();
+        let width = terminal
+            .size_checked()
+            .map_or(if terminal.is_term() { 80 } else { usize::MAX }, |(_, columns)| columns.into());
+        let is_fitted = format == Format::Table && (terminal.is_term() || is_expanded);
+        Self { screen: is_fitted.then(|| Screen::new(width, is_expanded)), ..Self::new(format) }
+    }
+
+    /// Whether rows are printed as they come.
+    pub fn is_streaming(&self) -> bool {
+        self.screen.is_none()
     }
 
     /// Prints a small result that the command itself has built, such as a report.
@@ -62,6 +80,9 @@ impl Printer {
     /// Adds `batch`, and returns the text that is ready to print.
     pub fn rows(&mut self, batch: &RecordBatch) -> Result<Vec<u8>> {
         let mut text = Vec::new();
+        if let Some(screen) = self.screen.as_mut().filter(|_| !is_plan(batch.schema_ref())) {
+            return screen.push(batch).map(|()| text);
+        }
         match self.format {
             Format::Table => self.table.push(batch, &mut text)?,
             Format::Csv => {
@@ -87,6 +108,9 @@ impl Printer {
 
     /// Ends the result, and returns the remaining text.
     pub fn end(&mut self, schema: &Schema) -> Result<Vec<u8>> {
+        if let Some(screen) = self.screen.take().filter(|_| !is_plan(schema)) {
+            return screen.end(schema);
+        }
         let mut text = Vec::new();
         match self.format {
             Format::Table => self.table.end(schema, &mut text)?,
@@ -105,14 +129,11 @@ impl Printer {
     }
 }
 
-/// Writes one field. Arrow's CSV writer is not used: it prints NULL and empty text alike, and refuses nested types.
+/// NULL is an empty field.
 fn csv_field(column: usize, value: Option<&str>, text: &mut Vec<u8>) {
     text.extend((column > 0).then_some(b','));
-    match value {
-        Some(value) if value.is_empty() || value.contains([',', '"', '\n', '\r']) => {
-            text.extend(format!("\"{}\"", value.replace('"', "\"\"")).bytes());
-        }
-        value => text.extend(value.unwrap_or("").bytes()),
+    if let Some(value) = value {
+        swathe::internal::csv_field(value, b',', "", text);
     }
 }
 

@@ -22,11 +22,7 @@ pub struct Table {
 
 impl Table {
     pub fn push(&mut self, batch: &RecordBatch, text: &mut Vec<u8>) -> Result<()> {
-        let mut cells = Cells::new(batch)?;
-        for row in 0..batch.num_rows() {
-            let cell = |column| Ok(printable(cells.get(row, column)?.unwrap_or("NULL"), &[]).into_owned());
-            self.waiting.push((0..batch.num_columns()).map(cell).collect::<Result<_>>()?);
-        }
+        self.waiting.extend(rows_as_text(batch)?);
         if self.widths.is_some() || self.waiting.len() >= ROWS_TO_MEASURE {
             self.flush(batch.schema_ref(), text)?;
         }
@@ -60,11 +56,22 @@ impl Table {
     }
 }
 
-fn rule(widths: &[usize], text: &mut Vec<u8>) -> Result<()> {
+pub(super) fn rows_as_text(batch: &RecordBatch) -> Result<Vec<Vec<String>>> {
+    let mut cells = Cells::new(batch)?;
+    let mut cell = |row, column| Ok(printable(cells.get(row, column)?.unwrap_or("NULL"), &[]).into_owned());
+    (0..batch.num_rows()).map(|row| (0..batch.num_columns()).map(|column| cell(row, column)).collect()).collect()
+}
+
+pub(super) fn rule(widths: &[usize], text: &mut Vec<u8>) -> Result<()> {
     Ok(writeln!(text, "+{}", widths.iter().map(|width| "-".repeat(width + 2) + "+").collect::<String>())?)
 }
 
-fn line(cells: &[String], widths: &[usize], on_the_right: impl Fn(usize) -> bool, text: &mut Vec<u8>) -> Result<()> {
+pub(super) fn line(
+    cells: &[String],
+    widths: &[usize],
+    on_the_right: impl Fn(usize) -> bool,
+    text: &mut Vec<u8>,
+) -> Result<()> {
     for (column, (cell, width)) in cells.iter().zip(widths).enumerate() {
         let padding = width.saturating_sub(cell.width());
         let (before, after) = if on_the_right(column) { (padding, 0) } else { (0, padding) };

@@ -22,10 +22,12 @@ End a statement with ; to run it. Tab completes names, and Ctrl-C cancels.
   \\d                list tables
   \\d NAME           list the columns of a table or a 'path'
   \\timing [on|off]  print each statement's time
-  \\?                this help
+  \\x [on|off]       show each value on a line of its own
+\\?                this help
   \\q                quit";
 
 pub async fn run(mut statements: Statements) -> Result<()> {
+    statements.is_expanded = Some(false);
     let config =
         Config::builder().auto_add_history(true).max_history_size(10_000)?.completion_type(CompletionType::List);
     let mut editor: Editor<Helper, FileHistory> = Editor::with_config(config.build())?;
@@ -94,6 +96,11 @@ async fn run_input(statements: &mut Statements, typed: &str) -> Result<()> {
         ("\\timing", setting @ ("" | "on" | "off")) => {
             statements.timing = if setting.is_empty() { !statements.timing } else { setting == "on" };
             note(if statements.timing { "timing is on" } else { "timing is off" });
+        }
+        ("\\x", setting @ ("" | "on" | "off")) => {
+            let is_on = if setting.is_empty() { statements.is_expanded != Some(true) } else { setting == "on" };
+            statements.is_expanded = Some(is_on);
+            note(if is_on { "expanded display is on" } else { "expanded display is off" });
         }
         ("\\?" | "\\h", _) => note(HELP),
         _ => bail!("there is no command {typed}; \\? lists them"),

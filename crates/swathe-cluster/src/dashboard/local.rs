@@ -4,9 +4,10 @@ use swathe_core::Usage;
 use swathe_plan::Engine;
 
 use super::recorder::{JobRecorder, TaskOutcome};
-use super::{Board, Ending, StageRecord};
+use super::{Board, Ending, StageRecord, for_display};
 use crate::net::protocol::WorkerInfo;
 
+const TITLE: &str = "The whole statement";
 const TASK: (usize, usize) = (1, 0);
 
 /// A statement that runs in this process. Dropping it before its end marks it cancelled.
@@ -36,7 +37,7 @@ impl Board {
     /// Shows a statement as running.
     pub fn begin_local(&self, statement: &str, engine: &Engine) -> LocalJob {
         let recorder = self.begin(statement, 1);
-        recorder.set_stages(vec![StageRecord::new(TASK.0, "The whole statement".into(), Vec::new())]);
+        recorder.set_stages(vec![StageRecord::new(TASK.0, TITLE.into(), Vec::new())]);
         recorder.open_stage(TASK.0, 1, 0);
         recorder.start_task(TASK, &this_process(engine, 1), 1);
         LocalJob { recorder, engine: engine.clone() }
@@ -49,6 +50,12 @@ impl LocalJob {
         self.recorder.with(|job| job.share_done = share_done);
         let used = self.engine.state.runtime_env().memory_pool.reserved() as u64;
         self.recorder.board.update_worker("", |worker| worker.memory_used = used);
+    }
+
+    /// Names the tables that it has scanned so far.
+    pub fn name_tables(&self, tables: impl Iterator<Item = impl AsRef<str>>) {
+        let title = tables.fold(TITLE.to_string(), |title, table| format!("{title}, scan {}", table.as_ref()));
+        self.recorder.with(|job| job.stages.iter_mut().for_each(|stage| stage.title = for_display(&title)));
     }
 
     /// Records how it ended.

@@ -21,7 +21,7 @@ pub(crate) fn for_display(statement: &str) -> String {
 #[derive(Debug, Serialize)]
 pub(crate) struct StageRecord {
     pub id: usize,
-    title: String,
+    pub(super) title: String,
     /// The stages that read it.
     pub(super) feeds: Vec<usize>,
     /// Zero until the stages that it reads have finished.

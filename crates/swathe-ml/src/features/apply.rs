@@ -6,18 +6,19 @@ use std::collections::{HashMap, HashSet};
 use datafusion::arrow::datatypes::{Field, Fields};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, JoinType, plan_err};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
     Expr, ExprFunctionExt, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, ident, lit,
 };
 use datafusion::sql::sqlparser::ast::{self, Ident};
+use swathe_core::fail;
 use swathe_table::find_name;
 
 use crate::Stored;
 use crate::hashes::{HashKind, function};
-use crate::host::{quoted, scan};
+use crate::host::{ExpressionBinder, quoted, scan};
 use crate::recipe::{DRAW, Recipe, Step, constant_value, parse_sql, steps_in};
 
 /// A plan of the input rows, joined with every lookup table that some expressions need.
@@ -80,9 +81,9 @@ impl<'a> AppliedRecipe<'a> {
     pub fn expr(&self, sql: &str) -> Result<Expr> {
         let steps = DFSchema::from_unqualified_fields(Fields::from(self.fields.clone()), HashMap::new())?;
         let schema = self.plan.schema().join(&steps)?;
-        let mut parsed = parse_sql(sql)?;
+        let mut parsed = parse_sql(sql);
         // A column's name may differ in case from its name in the training rows.
-        let _ = ast::visit_expressions_mut(&mut parsed, |expr| {
+        let rename = |expr: &mut ast::Expr| {
             if let ast::Expr::Identifier(name) = expr
                 && !schema.has_column_with_unqualified_name(&name.value)
             {
@@ -91,9 +92,20 @@ impl<'a> AppliedRecipe<'a> {
                 *name = found.map_or(name.clone(), |found| Ident::with_quote('"', found));
             }
             std::ops::ControlFlow::<()>::Continue(())
+        };
+        let _ = parsed.as_mut().map(|parsed| ast::visit_expressions_mut(parsed, rename));
+        // A stored recipe means what DataFusion makes of it, which no change to Swathe's SQL alters. Only what DataFusion
+        // does not know goes to the binder.
+        let plain = parsed.and_then(|expr| {
+            self.state.create_logical_expr_from_sql_expr(ast::ExprWithAlias { expr, alias: None }, &schema)
         });
-        let expr =
-            self.state.create_logical_expr_from_sql_expr(ast::ExprWithAlias { expr: parsed, alias: None }, &schema)?;
+        let plain = plain.and_then(|expr| expr.get_type(&schema).map(|_| expr));
+        let expr = match (plain, self.state.config().get_extension::<ExpressionBinder>()) {
+            (Err(error), Some(binder)) => binder.0(self.state, sql, &schema)
+                .map_err(|own| if matches!(error.find_root(), DataFusionError::SchemaError(..)) { error } else { own })?
+                .unalias(),
+            (plain, _) => plain?,
+        };
         let resolve = |expr| match expr {
             Expr::Column(column) if self.values.contains_key(&column.name) => {
                 Ok(Transformed::yes(self.values[&column.name].clone()))
@@ -141,11 +153,40 @@ impl<'a> AppliedRecipe<'a> {
 
 impl Stored {
     /// Computes the features of `rows`. Set `training` if they are the training rows, to get out-of-fold encodings.
-    pub async fn transform(&self, state: &SessionState, rows: LogicalPlan, training: bool) -> Result<LogicalPlan> {
-        let features = &self.description.features;
-        let outputs: Vec<_> = features.outputs.iter().map(|output| (output.name.clone(), output.sql.clone())).collect();
-        AppliedRecipe::select(state, features, &self.files, rows, training, &outputs).await
+    /// The columns of `rows` that `keep` names come first.
+    pub async fn transform(
+        &self,
+        state: &SessionState,
+        rows: LogicalPlan,
+        training: bool,
+        keep: &[String],
+    ) -> Result<LogicalPlan> {
+        let (features, mut columns) = (&self.description.features, Vec::new());
+        for name in kept_columns(&rows, keep)?.into_iter().map(|column| column.name) {
+            match features.outputs.iter().find(|output| output.name == name) {
+                None => columns.push((name.clone(), quoted(&name))),
+                Some(output)
+                    if [name.clone(), quoted(&name)].iter().any(|plain| plain.eq_ignore_ascii_case(&output.sql)) => {}
+                Some(_) => {
+                    return plan_err!(
+                        "keep names \"{name}\", and so does a feature; keep a copy of it under another name"
+                    );
+                }
+            }
+        }
+        columns.extend(features.outputs.iter().map(|output| (output.name.clone(), output.sql.clone())));
+        AppliedRecipe::select(state, features, &self.files, rows, training, &columns).await
     }
+}
+
+/// The columns of `rows` with these names, in any letter case.
+pub(crate) fn kept_columns(rows: &LogicalPlan, names: &[String]) -> Result<Vec<Column>> {
+    let column = |name: &String| match find_name(rows.schema().fields().iter().map(|field| field.name().as_str()), name)
+    {
+        Some(found) => Ok(rows.schema().qualified_field_with_unqualified_name(found)?.into()),
+        None => fail!(NotFound, "there is no column \"{name}\""),
+    };
+    names.iter().map(column).collect()
 }
 
 /// Returns the folder name of a lookup step. Scans ignore folders whose names start with `_`.

@@ -12,12 +12,13 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use futures::{StreamExt, TryStreamExt};
 use swathe_table::{Bundle, FileTable, WriteOptions};
 
+use super::apply::table_name;
 use super::calls::{FittedCall, FittedCalls, FittedFunction};
 use super::{AppliedRecipe, Fit};
-use crate::Host;
 use crate::hashes::hashed_columns;
 use crate::host::{numbers, quoted, scan};
 use crate::recipe::{DRAW, Output, Recipe, Step};
+use crate::{Host, Stored};
 
 /// About this many rows are enough to tell the share of duplicates to within 0.5%.
 const SAMPLED_DRAWS: f64 = 250_000.0;
@@ -42,6 +43,8 @@ pub(crate) struct Fitter<'a> {
     pub recipe: Recipe,
     /// The training rows, or a copy of them that is cheap to read again.
     pub rows: LogicalPlan,
+    /// If so, they get out-of-fold encodings.
+    is_fitted_on_rows: bool,
 }
 
 /// What was learned for one call.
@@ -99,6 +102,7 @@ impl<'a> Fitter<'a> {
             files: bundle.files(),
             recipe: Recipe::default(),
             rows: fit.rows.clone(),
+            is_fitted_on_rows: true,
         };
         fitter.check(&mut calls, role).await?;
         fitter.recipe = calls.recipe;
@@ -130,6 +134,16 @@ impl<'a> Fitter<'a> {
             return plan_err!("two features are called \"{}\"; rename one with AS", twice.name);
         }
         Ok(fitter)
+    }
+
+    /// One with the recipe of `stored`, for new `rows`. Its lookup tables are copied.
+    pub async fn like(host: &'a dyn Host, bundle: &Bundle, stored: &Stored, rows: LogicalPlan) -> Result<Self> {
+        let (state, recipe) = (host.state(), stored.description.features.clone());
+        for (name, _) in recipe.steps.iter().filter(|(_, step)| matches!(step, Step::Lookup(_))) {
+            let table = scan(&state, &format!("{}/{}", stored.files, table_name(name)), name).await?;
+            host.write(table, &format!("{}/{}/", bundle.files(), table_name(name)), WriteOptions::default()).await?;
+        }
+        Ok(Self { host, state, files: bundle.files(), recipe, rows, is_fitted_on_rows: false })
     }
 
     /// Finds unknown columns and wrong types before any row is read, with a stand-in for each call's result.
@@ -197,7 +211,15 @@ impl<'a> Fitter<'a> {
 
     /// Returns a plan that computes `columns` from the training rows. Each is given as its name and its SQL.
     pub async fn select(&self, columns: &[(String, String)]) -> Result<LogicalPlan> {
-        AppliedRecipe::select(&self.state, &self.recipe, &self.files, self.rows.clone(), true, columns).await
+        AppliedRecipe::select(
+            &self.state,
+            &self.recipe,
+            &self.files,
+            self.rows.clone(),
+            self.is_fitted_on_rows,
+            columns,
+        )
+        .await
     }
 
     async fn copy_rows(&mut self, scratch: &str, with_folds: bool) -> Result<()> {

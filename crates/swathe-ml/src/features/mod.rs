@@ -5,6 +5,7 @@
 
 mod apply;
 mod calls;
+mod classes;
 mod fit;
 mod learn;
 mod quantiles;
@@ -13,7 +14,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::SelectItem;
 
-pub(crate) use apply::AppliedRecipe;
+pub(crate) use apply::{AppliedRecipe, kept_columns};
 pub(crate) use fit::{Fitter, OutputRole};
 
 pub(crate) use quantiles::order_statistics;

@@ -10,7 +10,7 @@ use crate::Host;
 use crate::host::numbers;
 
 /// Classes are limited because each one adds a tree in every round.
-const MAX_CLASSES: u32 = 10_000;
+pub(super) const MAX_CLASSES: u32 = 10_000;
 
 /// Returns the condition that a valid label meets, as SQL and as words for an error message.
 fn rule(options: &ModelOptions) -> (String, String) {
@@ -38,8 +38,15 @@ fn rule(options: &ModelOptions) -> (String, String) {
 }
 
 /// Checks the stored `rows`, and returns their labels' bounds. `purpose` is "training" or "validation".
-pub(super) async fn check(host: &dyn Host, rows: LogicalPlan, options: &ModelOptions, purpose: &str) -> Result<Bounds> {
+pub(super) async fn check(
+    host: &dyn Host,
+    rows: LogicalPlan,
+    options: &ModelOptions,
+    is_text: bool,
+    purpose: &str,
+) -> Result<Bounds> {
     let (rule, words) = rule(options);
+    let words = if is_text { "a value that the model was first trained on".into() } else { words };
     let (label, objective) = (options.label.as_deref().unwrap_or_default(), options.objective());
     let mut faults = vec![
         (

@@ -61,6 +61,10 @@ pub(super) struct Narrowing {
 }
 
 impl Narrowing {
+    pub fn by(offset: Option<f64>) -> Self {
+        Self { offset, ..Self::default() }
+    }
+
     /// The SQL that gives the float for `value`.
     pub fn sql(&self, value: &str) -> String {
         match self.offset {

@@ -1,5 +1,6 @@
 use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::error::Result;
+use swathe_core::fail;
 
 const MAX_ROUNDS: usize = 1_000_000;
 /// XGBoost's options that Swathe sets itself or cannot support, each with advice for the error message.
@@ -10,8 +11,13 @@ const RESERVED_OPTIONS: [(&str, &str); 7] = [
     ("n_jobs", "use --threads"),
     ("validate_parameters", "options are always checked"),
     ("verbosity", "warnings are always reported"),
-    ("process_type", "a model is always trained anew"),
+    ("process_type", "use continue_from"),
 ];
+
+const MAX_CANDIDATES: usize = 1000;
+/// These decide which rows are stored for the ranks, or what their metric means, and so cannot be searched.
+const FIXED_OPTIONS: [&str; 9] =
+    ["label", "weight", "qid", "objective", "num_class", "eval_metric", "device", "folds", "continue_from"];
 
 /// The OPTIONS of `CREATE MODEL`.
 #[derive(Clone, Debug)]
@@ -23,6 +29,11 @@ pub struct ModelOptions {
     pub(super) early_stopping_rounds: Option<usize>,
     /// Whether `device` asks for a GPU.
     pub(super) cuda: Option<bool>,
+    pub(super) folds: Option<usize>,
+    /// The path of the model whose trees are added to.
+    pub(super) continues: Option<String>,
+    /// The options for which several values are tried, with those.
+    pub(super) searched: Vec<(String, Vec<String>)>,
     /// The options that are passed on to XGBoost.
     pub(super) settings: Vec<(String, String)>,
 }
@@ -36,6 +47,9 @@ impl Default for ModelOptions {
             rounds: 100,
             early_stopping_rounds: None,
             cuda: None,
+            folds: None,
+            continues: None,
+            searched: Vec::new(),
             settings: Vec::new(),
         }
     }
@@ -58,6 +72,11 @@ impl ModelOptions {
             "weight" => self.weight = Some(value.into()),
             "qid" => self.group = Some(value.into()),
             "rounds" => self.rounds = count()?,
+            "folds" => {
+                self.folds =
+                    Some(count().ok().filter(|folds| (2..=20).contains(folds)).ok_or_else(|| invalid("from 2 to 20"))?)
+            }
+            "continue_from" => self.continues = Some(value.into()),
             "early_stopping_rounds" => self.early_stopping_rounds = Some(count()?),
             "device" => {
                 self.cuda = Some(
@@ -82,6 +101,44 @@ impl ModelOptions {
             },
         }
         Ok(())
+    }
+
+    /// Has each of `values` tried for an option, in every combination with those of other such options.
+    pub fn search(&mut self, name: &str, values: Vec<String>) -> Result<()> {
+        let name = name.to_ascii_lowercase();
+        if FIXED_OPTIONS.contains(&name.as_str()) || values.is_empty() {
+            return plan_err!(
+                "the option {name} takes one value; a list is for rounds and for XGBoost's options of trees"
+            );
+        }
+        if self.searched.iter().any(|(known, _)| *known == name) {
+            return plan_err!("the option {name} is given twice");
+        }
+        self.searched.push((name, values));
+        if self.searched.iter().map(|(_, values)| values.len()).product::<usize>() > MAX_CANDIDATES {
+            return fail!(
+                LimitExceeded,
+                "the lists of options make more than {MAX_CANDIDATES} combinations, which is the limit"
+            );
+        }
+        Ok(())
+    }
+
+    /// Each combination of the searched values, in words and as options.
+    pub(super) fn candidates(&self) -> Result<Vec<(String, Self)>> {
+        let mut all = vec![(Vec::new(), self.clone())];
+        for (name, values) in &self.searched {
+            let with = |((mut words, mut options), value): ((Vec<String>, Self), &String)| {
+                words.push(format!("{name} = {value}"));
+                options.set(name, value).map(|()| (words, options))
+            };
+            all = all
+                .iter()
+                .flat_map(|one| values.iter().map(|value| (one.clone(), value)))
+                .map(with)
+                .collect::<Result<_>>()?;
+        }
+        Ok(all.into_iter().map(|(words, options)| (words.join(", "), options)).collect())
     }
 
     pub(super) fn setting(&self, name: &str) -> Option<&str> {

@@ -30,6 +30,8 @@ pub(super) struct Train {
     pub training: RankInput,
     pub validation: RankInput,
     pub categorical: Vec<bool>,
+    /// The features' names, for the booster's file.
+    pub names: Vec<String>,
     pub settings: Vec<(String, String)>,
     pub max_bin: usize,
     /// The metric, if it is one that XGBoost would compute wrongly over several ranks: `auc` or `aucpr`.
@@ -38,7 +40,7 @@ pub(super) struct Train {
     pub early_stopping_rounds: Option<usize>,
     /// The folder in which the first rank writes checkpoints and the booster.
     pub scratch: String,
-    /// Where to go on from, after a loss.
+    /// Where to go on from: a stored model, or after a loss a checkpoint.
     pub resumes: Option<Checkpoint>,
 }
 
@@ -93,8 +95,18 @@ pub(super) struct Outcome {
     /// How many rounds the model keeps. `metric` was measured after the last of them.
     pub rounds: usize,
     pub metric: Option<String>,
+    /// The name and value of that metric, if it is finite.
+    pub score: Option<(String, f64)>,
     pub splits: Vec<f64>,
     pub total_gain: Vec<f64>,
     /// The booster's name in the scratch folder.
     pub file: String,
+}
+
+/// The prefixes of the metrics for which a higher value is better.
+const MAXIMISED_METRICS: [&str; 5] = ["auc", "map", "ndcg", "pre", "ams"];
+
+/// The value of a metric, negated if a lower one is better.
+pub(super) fn goodness(metric: &str, value: f64) -> f64 {
+    if metric != "mape" && MAXIMISED_METRICS.iter().any(|start| metric.starts_with(start)) { value } else { -value }
 }

@@ -15,9 +15,9 @@ use datafusion::parquet::arrow::arrow_reader::{ParquetRecordBatchReader, Parquet
 use swathe_table::{read_file, write_file};
 
 use super::auc::{self, Curve};
-use super::orders::{Abilities, Checkpoint, Network, Orders, Outcome, RankInput, Report, Train};
+use super::orders::{Abilities, Checkpoint, Network, Orders, Outcome, RankInput, Report, Train, goodness};
 use crate::xgboost::{
-    Block, Blocks, Booster, Communicator, FIRST_HOST, Matrix, OpenTunnel, Tracker, capture_warnings, dense,
+    Block, Blocks, Booster, Communicator, FIRST_HOST, Matrix, OpenTunnel, Output, Tracker, capture_warnings, dense,
     has_feature, keep_private, loaded_version,
 };
 
@@ -27,8 +27,6 @@ const ROUNDS_PER_METRIC: usize = 10;
 /// Between checkpoints, training goes on for at least this long, and this many times as long as the last took to write.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 const TRAINING_PER_CHECKPOINT: u32 = 50;
-/// The prefixes of the metrics for which a higher value is better.
-const MAXIMISED_METRICS: [&str; 5] = ["auc", "map", "ndcg", "pre", "ams"];
 
 /// Sends a report to the client. It fails once the client has stopped listening.
 pub(super) type Reporter<'a> = &'a dyn Fn(Report) -> Result<()>;
@@ -127,7 +125,8 @@ fn measure(
     let Some((name, peers)) = orders.area_metric.as_ref().zip(peers) else { return booster.evaluate(round, rows) };
     // This objective predicts a class, but its metrics are of probabilities.
     let needs_softmax = orders.settings.iter().any(|(name, value)| name == "objective" && value == "multi:softmax");
-    let (mut scores, labels) = (booster.predict_matrix(rows, needs_softmax)?, rows.get("label")?);
+    let (mut scores, labels) =
+        (booster.predict_matrix(rows, if needs_softmax { Output::Margin } else { Output::Value })?, rows.get("label")?);
     if needs_softmax {
         auc::softmax(&mut scores, labels.len());
     }
@@ -186,17 +185,13 @@ fn train(orders: &Train, threads: usize, peers: Option<&Communicator>, send_repo
         let is_due = validation.is_some() || made % ROUNDS_PER_METRIC == 0 || made == orders.rounds;
         let rows = validation.as_ref().unwrap_or(&training);
         let metric = if is_due { measure(&mut booster, made - 1, rows, orders, peers)? } else { None };
-        let score = metric.as_ref().map(|(name, value)| {
-            if name != "mape" && MAXIMISED_METRICS.iter().any(|start| name.starts_with(start)) {
-                *value
-            } else {
-                -value
-            }
-        });
+        let score = metric.as_ref().map(|(name, value)| goodness(name, *value));
+        let finite = metric.clone().filter(|(_, value)| value.is_finite());
         let metric = metric.map(|(name, value)| {
             format!("{} {name} {value:.5}", if validation.is_some() { "validation" } else { "training" })
         });
         if orders.early_stopping_rounds.is_none() || made == 1 || score.is_some_and(|score| score > best) {
+            outcome.score = finite;
             (outcome.rounds, outcome.metric, best) =
                 (made, metric.clone(), score.unwrap_or(best).max(f64::NEG_INFINITY));
         }
@@ -219,16 +214,15 @@ fn train(orders: &Train, threads: usize, peers: Option<&Communicator>, send_repo
 
     let mut booster = if outcome.rounds < made { booster.first_rounds(outcome.rounds)? } else { booster };
     let features = orders.categorical.len();
+    // Scores are told apart by the names that XGBoost gives to features which have none.
+    booster.set_feature_names(&[])?;
+    (outcome.splits, outcome.total_gain) =
+        (booster.scores("weight", features)?, booster.scores("total_gain", features)?);
     if orders.rank == 0 {
+        booster.set_feature_names(&orders.names)?;
         outcome.file = save(&mut booster, orders)?;
     }
-    let rows = orders.training.iter().map(|(_, rows)| rows.end - rows.start).sum();
-    Ok(Outcome {
-        rows,
-        splits: booster.scores("weight", features)?,
-        total_gain: booster.scores("total_gain", features)?,
-        ..outcome
-    })
+    Ok(Outcome { rows: orders.training.iter().map(|(_, rows)| rows.end - rows.start).sum(), ..outcome })
 }
 
 /// The query groups of a ranking model. Each lies within one file, and has the weight of its first row.

@@ -14,7 +14,7 @@ use super::columns::Columns;
 use super::narrowing::{Bounds, Narrowing};
 use super::{ModelOptions, labels};
 use crate::Host;
-use crate::hashes::{HashKind, function, hashed_columns, with_column};
+use crate::hashes::{HashKind, function, hashed_columns, with_columns};
 use crate::host::{numbers, query, scan};
 
 /// A rank has one whole file in memory at a time.
@@ -23,6 +23,14 @@ const FILE_BYTES: u64 = 64 << 20;
 const BUCKETS_PER_RANK: u32 = 16;
 /// The column that orders the rows within each group of a ranking.
 const POSITION: &str = "draw";
+
+/// The column by which the training rows are put in folders, for cross-validation.
+const FOLD: &str = "fold";
+
+/// Whether the staged file at `path` has rows of `fold`.
+pub(super) fn is_in_fold(path: &str, fold: usize) -> bool {
+    path.rsplit('/').nth(1) == Some(&format!("{FOLD}={fold}"))
+}
 
 pub(super) struct Staging<'a> {
     pub host: &'a dyn Host,
@@ -49,14 +57,35 @@ impl Staging<'_> {
             // XGBoost breaks ties within a group by the order of its rows, which must not depend on their partitions.
             let values = hashed_columns(&rows).into_iter().map(Expr::from).chain([lit(0_i64)]);
             let draw = function(HashKind::Draw).call(values.collect());
-            rows = with_column(rows.schema().columns(), rows, POSITION, draw)?;
+            rows = with_columns(rows.schema().columns(), rows, [(POSITION, draw)])?;
+        }
+        if let Some(folds) = self.folds_of(purpose) {
+            rows = self.with_folds(rows, folds).await?;
         }
         let target = format!("{}/{purpose}", self.scratch);
-        self.host.write(rows, &format!("{target}/"), self.layout()).await?;
+        self.host.write(rows, &format!("{target}/"), self.layout(purpose)).await?;
         let rows = scan(&self.host.state(), &target, purpose).await?;
-        let label = labels::check(self.host, rows.clone(), self.options, purpose).await?;
+        let label =
+            labels::check(self.host, rows.clone(), self.options, !self.columns.classes.is_empty(), purpose).await?;
         let staged = Staged { purpose, label, features: self.bounds(&rows).await?, rows };
         self.refuse_beyond(&staged, |_| Some(f64::MAX), "infinite").await.map(|()| staged)
+    }
+
+    fn folds_of(&self, purpose: &str) -> Option<usize> {
+        self.options.folds.filter(|_| purpose == "training")
+    }
+
+    /// A row's fold depends on its values alone. Rows that are alike are dealt out in turn, and a ranking's groups stay whole.
+    async fn with_folds(&self, rows: LogicalPlan, folds: usize) -> Result<LogicalPlan> {
+        let values = Vec::from_iter(hashed_columns(&rows).into_iter().map(|column| column.name)).join(", ");
+        let [first, second] = [1, 2].map(|seed| format!("hash_draw({values}, {seed})"));
+        let fold = match self.options.group {
+            Some(_) => format!("CAST(floor(hash_draw(qid, 1) * {folds}) AS BIGINT)"),
+            None => format!(
+                "(CAST(floor({first} * {folds}) AS BIGINT) + CAST(row_number() OVER (PARTITION BY {first} ORDER BY {second}) AS BIGINT)) % {folds}"
+            ),
+        };
+        query(&self.host.state(), &format!("SELECT *, {fold} AS {FOLD} FROM input"), rows).await
     }
 
     /// How each feature is to be narrowed.
@@ -86,7 +115,9 @@ impl Staging<'_> {
             });
             let sql = format!("SELECT {} FROM input", columns.collect::<Vec<_>>().join(", "));
             target = format!("{}/{}-narrowed/", self.scratch, staged.purpose);
-            self.host.write(query(&state, &sql, staged.rows.clone()).await?, &target, self.layout()).await?;
+            self.host
+                .write(query(&state, &sql, staged.rows.clone()).await?, &target, self.layout(staged.purpose))
+                .await?;
         }
         block_in_place(|| files_of(&target, state.runtime_env()))
     }
@@ -126,10 +157,12 @@ impl Staging<'_> {
     }
 
     /// Each query of a ranking has to lie whole in one file.
-    fn layout(&self) -> WriteOptions {
+    fn layout(&self, purpose: &str) -> WriteOptions {
+        let partition_by = Vec::from_iter(self.folds_of(purpose).map(|_| FOLD.into()));
         match self.options.group {
-            None => WriteOptions { target_file_size: Some(FILE_BYTES), ..WriteOptions::default() },
+            None => WriteOptions { partition_by, target_file_size: Some(FILE_BYTES), ..WriteOptions::default() },
             Some(_) => WriteOptions {
+                partition_by,
                 bucket_by: vec!["qid".into()],
                 buckets: Some(BUCKETS_PER_RANK * self.ranks as u32),
                 sort_by: ["qid", POSITION].map(|column| SortKey { column: column.into(), descending: false }).into(),

@@ -17,6 +17,7 @@ const MAX_LOSSES: usize = 4;
 const PAUSE_AFTER_LOSS: Duration = Duration::from_secs(1);
 
 /// The staged rows: Parquet files, each with its number of rows.
+#[derive(Clone)]
 pub(super) struct StagedRows {
     pub training: Vec<(String, u64)>,
     pub validation: Vec<(String, u64)>,
@@ -59,7 +60,7 @@ impl Team {
         common: &Train,
         rows: &StagedRows,
     ) -> Result<(Vec<Outcome>, Vec<String>)> {
-        let (mut latest, mut losses, mut notes) = (None::<Checkpoint>, 0, Vec::new());
+        let (mut latest, mut losses, mut notes) = (common.resumes.clone(), 0, Vec::new());
         loop {
             let (is_first, before) = (notes.is_empty(), latest.as_ref().map_or(0, |latest| latest.made));
             let attempt = async {

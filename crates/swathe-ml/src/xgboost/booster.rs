@@ -11,11 +11,20 @@ use super::matrix::interface;
 /// An XGBoost model. Memory that a call returns is valid only until the thread's next call, so it is copied at once.
 pub(crate) struct Booster(Handle);
 
-// SAFETY: a booster belongs to no thread, and XGBoost lets several predict in place at once, which is all that
+// SAFETY: a booster belongs to no thread, and XGBoost lets several predict with trees at once, which is all that
 // `&self` allows.
 unsafe impl Send for Booster {}
 // SAFETY: as above.
 unsafe impl Sync for Booster {}
+
+/// What a prediction gives for each row and class.
+#[derive(Clone, Copy)]
+pub(crate) enum Output {
+    Value = 0,
+    Margin = 1,
+    /// Each feature's SHAP value, and then the bias. Their sum is the margin.
+    Contributions = 2,
+}
 
 impl Booster {
     /// The booster caches its predictions for `matrices` between rounds.
@@ -49,6 +58,15 @@ impl Booster {
         unsafe { call!(XGBoosterSetParam(self.0 => Handle, name.as_ptr() => Text, value.as_ptr() => Text)) }
     }
 
+    pub fn set_feature_names(&mut self, names: &[String]) -> Result<()> {
+        let names = names.iter().map(text).collect::<Result<Vec<_>>>()?;
+        let pointers: Vec<Text> = names.iter().map(|name| name.as_ptr()).collect();
+        // SAFETY: that many names are copied.
+        unsafe {
+            call!(XGBoosterSetStrFeatureInfo(self.0 => Handle, c"feature_name".as_ptr() => Text, pointers.as_ptr() => *const Text, pointers.len() as u64 => u64))
+        }
+    }
+
     /// Makes XGBoost read its settings now.
     pub fn configure(&mut self) -> Result<()> {
         // SAFETY: it only sets the two values.
@@ -74,10 +92,9 @@ impl Booster {
         Ok(last.map(|(name, value)| (name.to_string(), value.parse().unwrap_or(f64::NAN))))
     }
 
-    /// The predictions for this rank's `rows`, or their margins.
-    pub fn predict_matrix(&mut self, rows: &Matrix, as_margins: bool) -> Result<Vec<f32>> {
+    pub fn predict_matrix(&self, rows: &Matrix, output: Output) -> Result<Vec<f32>> {
         let settings = text(serde_json::json!({
-            "type": u8::from(as_margins), "training": false, "iteration_begin": 0, "iteration_end": 0, "strict_shape": true
+            "type": output as u8, "training": false, "iteration_begin": 0, "iteration_end": 0, "strict_shape": true
         }))?;
         let (mut shape, mut dimensions, mut found) = (null(), 0, null());
         // SAFETY: both handles are live, and it gives as many results as their shape says.

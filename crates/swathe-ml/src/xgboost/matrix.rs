@@ -116,6 +116,16 @@ impl Matrix {
         feed.failure.map_or(made, Err).map(|()| matrix)
     }
 
+    /// A plain matrix of `values`, which holds rows of `width` features one after another.
+    pub fn of_rows(values: &[f32], width: usize) -> Result<Self> {
+        let (values, mut matrix) = (interface(values, 'f', width)?, Self(null_mut()));
+        // SAFETY: the values are copied during the call.
+        unsafe {
+            call!(XGDMatrixCreateFromDense(values.as_ptr() => Text, cr#"{"missing": NaN, "nthread": 1}"#.as_ptr() => Text, &mut matrix.0 => *mut Handle))
+        }?;
+        Ok(matrix)
+    }
+
     /// The labels or the weights, of which there may be none.
     pub fn get(&self, field: &str) -> Result<Vec<f32>> {
         let (field, mut count, mut values) = (text(field)?, 0, std::ptr::null());

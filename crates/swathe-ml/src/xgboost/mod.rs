@@ -9,7 +9,7 @@ mod matrix;
 mod sockets;
 mod version;
 
-pub(crate) use booster::Booster;
+pub(crate) use booster::{Booster, Output};
 pub(crate) use collective::{Communicator, Tracker};
 pub use library::found;
 pub(crate) use library::{capture_warnings, has_feature, loaded_version};

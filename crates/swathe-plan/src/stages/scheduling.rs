@@ -9,7 +9,7 @@ use datafusion::physical_plan::joins::HashJoinExec;
 
 use super::joins::{Sharing, shared_build};
 use super::{Fragment, Input, InputExec};
-use swathe_core::{OperatorKind, Plan, operators};
+use swathe_core::{OperatorKind, Plan, operators, scanned_tables};
 
 /// Whether the rows of the input at `position` can be split among tasks in any way, provided that each task has all
 /// rows of the other input that they could match.
@@ -115,8 +115,13 @@ impl Fragment {
     /// A short name for dashboards: its main operators, in the order in which they run.
     pub fn title(&self) -> String {
         let word = |plan: &Plan| match plan.downcast_ref::<InputExec>() {
-            Some(input) => matches!(self.inputs[input.index()], Input::Scan(_)).then_some("scan"),
-            None => title_word(OperatorKind::of(plan)),
+            Some(input) => match &self.inputs[input.index()] {
+                Input::Scan(scan) => {
+                    Some(["scan".to_string()].into_iter().chain(scanned_tables(scan)).collect::<Vec<_>>().join(" "))
+                }
+                _ => None,
+            },
+            None => title_word(OperatorKind::of(plan)).map(String::from),
         };
         let mut words: Vec<_> = operators(&self.plan).into_iter().rev().filter_map(word).collect();
         words.dedup();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
-use datafusion::common::utils::datafusion_strsim::levenshtein;
+
 use datafusion::common::{ScalarValue, internal_err, not_impl_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::functions::math::expr_fn::round;
@@ -16,6 +16,7 @@ use datafusion::sql::sqlparser::ast::{
     self, DuplicateTreatment, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArgumentList,
     FunctionArguments, Ident, OrderByExpr,
 };
+use swathe_core::fail;
 use swathe_core::types::{INTERVAL, INTERVAL_LENGTH, meeting_type};
 
 use super::deferred::Deferred;
@@ -23,6 +24,7 @@ use super::scope::{Clause, idents};
 use super::time::TIMESTAMP;
 use super::{Binder, normalised, refuse, stand_in};
 use crate::functions::bins::BIN_TIMESTAMP;
+use crate::functions::catalog;
 use crate::functions::formats::PARSE_TIMESTAMP;
 
 /// Functions whose arguments meet each other, as the results of a CASE do.
@@ -35,19 +37,20 @@ const TAKE_DISTINCT: [&str; 19] = [
 ];
 
 /// A call, taken apart.
+#[derive(Clone)]
 pub(super) struct Call<'a> {
     pub name: String,
     /// `None` stands for `*`.
-    arguments: Vec<(Option<&'a Ident>, Option<&'a ast::Expr>)>,
+    pub arguments: Vec<(Option<&'a Ident>, Option<&'a ast::Expr>)>,
     pub is_distinct: bool,
     pub order_by: &'a [OrderByExpr],
     pub within_group: &'a [OrderByExpr],
     pub filter: Option<&'a ast::Expr>,
-    pub nulls: Option<NullTreatment>,
+    pub nulls: Option<ast::NullTreatment>,
 }
 
 impl<'a> Call<'a> {
-    fn of(function: &'a Function) -> Result<Self> {
+    pub fn of(function: &'a Function) -> Result<Self> {
         let Function { name, uses_odbc_syntax: _, parameters, args, filter, null_treatment, over: _, within_group } =
             function;
         refuse([(*parameters != FunctionArguments::None, "a call with two lists of arguments")])?;
@@ -58,7 +61,7 @@ impl<'a> Call<'a> {
             order_by: &[],
             within_group,
             filter: filter.as_deref(),
-            nulls: null_treatment.map(Into::into),
+            nulls: *null_treatment,
         };
         let FunctionArgumentList { duplicate_treatment, args, clauses } = match args {
             FunctionArguments::None => return Ok(call),
@@ -71,7 +74,7 @@ impl<'a> Call<'a> {
         for clause in clauses {
             match clause {
                 FunctionArgumentClause::IgnoreOrRespectNulls(nulls) if call.nulls.is_none() => {
-                    call.nulls = Some((*nulls).into())
+                    call.nulls = Some(*nulls)
                 }
                 FunctionArgumentClause::OrderBy(keys) if call.order_by.is_empty() => call.order_by = keys,
                 other => return not_impl_err!("{other} in a call of {name}"),
@@ -134,6 +137,14 @@ impl Binder<'_> {
             return self.list_subquery(query);
         }
         let (call, state) = (Call::of(function)?, self.state);
+        if function.over.is_none()
+            && let Some(value) = self.lambda_call(&call)?.map_or_else(|| self.form(&call), |value| Ok(Some(value)))?
+        {
+            return Ok(value);
+        }
+        if let Some(value) = self.macro_call(&call, function)? {
+            return Ok(value);
+        }
         if let Some(window) = &function.over {
             return self.window_call(&call, window);
         }
@@ -173,7 +184,8 @@ impl Binder<'_> {
         let Some(written) = call.arguments.iter().map(|(_, value)| *value).collect::<Option<Vec<_>>>() else {
             return plan_err!("{} does not take *", call.name);
         };
-        let meet = CHOOSERS.contains(&call.name.as_str()) || ["ifnull", "lag", "lead"].contains(&call.name.as_str());
+        let meet = CHOOSERS.contains(&call.name.as_str())
+            || ["ifnull", "lag", "lead", "if", "iff", "iif"].contains(&call.name.as_str());
         let values = if meet {
             self.operands(&written)?
         } else {
@@ -192,14 +204,16 @@ impl Binder<'_> {
     }
 
     pub(super) fn unknown_function<T>(&self, name: &str) -> Result<T> {
-        let state = self.state;
-        let known = state
-            .scalar_functions()
-            .keys()
-            .chain(state.aggregate_functions().keys())
-            .chain(state.window_functions().keys());
-        let nearest = known.min_by_key(|known| (levenshtein(known, name), *known)).map_or("", String::as_str);
-        swathe_core::fail!(NotFound, "there is no function {name}; the nearest name is {nearest}")
+        // One slip in a short name, and two in a longer one.
+        let known = catalog::documented_names().map(|known| (strsim::damerau_levenshtein(known, name), known));
+        let nearest = (name.len() < 100)
+            .then(|| known.min())
+            .flatten()
+            .filter(|(slips, _)| (1..=(name.len() / 4).min(2)).contains(slips));
+        match nearest {
+            Some((_, nearest)) => fail!(NotFound, "there is no function {name}; the nearest name is {nearest}"),
+            None => fail!(NotFound, "there is no function {name}; SHOW FUNCTIONS lists them"),
+        }
     }
 
     pub(super) fn scalar_call(&mut self, written_name: &str, mut arguments: Vec<Expr>) -> Result<Expr> {
@@ -334,6 +348,9 @@ impl Binder<'_> {
         let value = std::mem::take(first);
         *first = match (function.name(), self.columns.type_of(&value)?) {
             ("count" | "sum" | "avg" | "min" | "max" | "median", DataType::Null) => cast(value, DataType::Int64),
+            ("string_agg", other) if !(other.is_string() || other.is_null()) => {
+                self.cast(value, &DataType::Utf8View)?
+            }
             ("min" | "max" | "avg", DataType::Interval(_)) => INTERVAL_LENGTH.call([value]),
             // The mean of the middle two may need one more place.
             ("median", DataType::Decimal128(digits, scale)) if digits < DECIMAL128_MAX_PRECISION => {
@@ -433,13 +450,15 @@ impl Binder<'_> {
         });
         let is_summary = TAKE_DISTINCT.contains(&function.name()) && !function.name().ends_with("_agg");
         if is_summary
-            || ["corr", "covar", "regr", "approx_median"].iter().any(|family| function.name().starts_with(family))
+            || ["corr", "covar", "regr", "approx_median", "histogram", "t_digest", "moments", "product"]
+                .iter()
+                .any(|family| function.name().starts_with(family))
         {
             order.clear();
         }
         let (function, nulls) = match function.name() {
             "any_value" if !order.is_empty() => (&first_value_udaf(), Some(NullTreatment::IgnoreNulls)),
-            _ => (function, call.nulls),
+            _ => (function, call.nulls.map(Into::into)),
         };
         let filter = filter.map(Box::new);
         let call = AggregateFunction::new_udf(Arc::clone(function), arguments, call.is_distinct, filter, order, nulls);

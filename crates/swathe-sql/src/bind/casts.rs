@@ -1,4 +1,4 @@
-//! Types, casts, and bringing several values to one type.
+//! Casts, and bringing several values to one type.
 
 use std::sync::Arc;
 
@@ -10,48 +10,20 @@ use datafusion::functions::core::coalesce;
 use datafusion::logical_expr::expr::Placeholder;
 use datafusion::logical_expr::{Expr, cast, lit, try_cast};
 use datafusion::logical_expr_common::type_coercion::binary::type_union_coercion;
-use datafusion::sql::sqlparser::ast::{self, ArrayElemTypeDef, CastKind, TimezoneInfo};
+use datafusion::sql::sqlparser::ast;
 use swathe_core::casts::{is_utc, plain_type};
 use swathe_core::types::{make_comparable, meeting_type};
 
-use super::{Binder, stand_in};
+use super::Binder;
+use crate::functions::text::WHOLE_TEXT;
 use crate::functions::zones::{INSTANT_OF, LOCAL_TIME};
 
-/// Says in `kind` that a TIMESTAMP has microseconds. DataFusion would give it nanoseconds.
-pub(super) fn default_to_microseconds(kind: &mut ast::DataType) {
-    match kind {
-        ast::DataType::Timestamp(digits @ None, _) => *digits = Some(6),
-        ast::DataType::Datetime(digits) | ast::DataType::TimestampNtz(digits) => {
-            *kind = ast::DataType::Timestamp(digits.or(Some(6)), TimezoneInfo::None);
-        }
-        ast::DataType::Array(ArrayElemTypeDef::AngleBracket(item) | ArrayElemTypeDef::SquareBracket(item, _)) => {
-            default_to_microseconds(item);
-        }
-        ast::DataType::Struct(fields, _) => {
-            fields.iter_mut().for_each(|field| default_to_microseconds(&mut field.field_type))
-        }
-        _ => {}
-    }
+/// Whether `value` is text in quotes that holds an integer.
+fn is_whole_number(value: &Expr) -> bool {
+    value.as_literal().and_then(|text| text.try_as_str()??.parse::<i64>().ok()).is_some()
 }
 
 impl Binder<'_> {
-    pub(super) fn data_type(&self, written: &ast::DataType) -> Result<DataType> {
-        let mut data_type = written.clone();
-        default_to_microseconds(&mut data_type);
-        let is_zoned = matches!(data_type, ast::DataType::Timestamp(_, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone));
-        let null = ast::Expr::Cast {
-            kind: CastKind::Cast,
-            expr: Box::new(stand_in(0)),
-            data_type,
-            array: false,
-            format: None,
-        };
-        Ok(match self.columns.type_of(&self.plan_with(null, vec![lit(ScalarValue::Null)])?)? {
-            DataType::Timestamp(unit, _) if is_zoned => DataType::Timestamp(unit, Some(self.zone().into())),
-            other => other,
-        })
-    }
-
     pub(super) fn written_cast(
         &mut self,
         written: &ast::Expr,
@@ -60,6 +32,20 @@ impl Binder<'_> {
     ) -> Result<Expr> {
         let to = self.data_type(kind)?;
         let mut value = self.value_for(written, &to)?;
+        match (kind, self.columns.type_of(&value)?.is_string()) {
+            (ast::DataType::JSON | ast::DataType::JSONB, false) => return self.sql("to_json(a)", [value]),
+            (ast::DataType::JSON | ast::DataType::JSONB, true) if !null_on_error => {
+                return self.sql("json(a)", [value]);
+            }
+            (ast::DataType::JSON | ast::DataType::JSONB, true) => {
+                return self.sql("json(CASE WHEN json_valid(a) THEN a END)", [value]);
+            }
+            (_, true) if to.is_nested() && self.columns.is_json(&value) => {
+                return self.function("json_as", vec![value, lit(ScalarValue::try_new_null(&to)?)]);
+            }
+            (_, true) if to.is_integer() && !is_whole_number(&value) => value = WHOLE_TEXT.call([value]),
+            _ => {}
+        }
         if let (ast::DataType::Timestamp(None | Some(9), _), DataType::Timestamp(_, zone)) = (kind, &to) {
             match self.columns.type_of(&value)? {
                 // A whole number counts seconds.
@@ -137,13 +123,11 @@ impl Binder<'_> {
         if types.iter().any(DataType::is_numeric) {
             let is_quoted =
                 |(value, kind): &(&Expr, &mut DataType)| kind.is_string() && matches!(value, Expr::Literal(..));
-            let is_number =
-                |value: &Expr| value.as_literal().and_then(|text| text.try_as_str()??.parse::<i64>().ok()).is_some();
             values
                 .iter()
                 .zip(&mut types)
                 .filter(is_quoted)
-                .filter(|(value, _)| is_number(value))
+                .filter(|(value, _)| is_whole_number(value))
                 .for_each(|(_, kind)| *kind = DataType::Int64);
         }
         types.dedup();

@@ -26,8 +26,8 @@ pub(super) enum Deferred {
         list: Expr,
         keeps_empty: bool,
     },
-    /// A value such as `random()`, which must be the same wherever it is read.
-    Volatile(Expr),
+    /// A value that needs a column, such as `random()`, which must be the same wherever it is read.
+    Stored(Expr),
 }
 
 impl Deferred {
@@ -35,7 +35,7 @@ impl Deferred {
         match self {
             Self::Subquery { test: Some(RowTest::Any(operands, _)), .. } => operands.iter_mut().collect(),
             Self::Subquery { .. } => Vec::new(),
-            Self::Window(value) | Self::Unnest { list: value, .. } | Self::Volatile(value) => vec![value],
+            Self::Window(value) | Self::Unnest { list: value, .. } | Self::Stored(value) => vec![value],
         }
     }
 
@@ -43,9 +43,7 @@ impl Deferred {
         match self {
             Self::Subquery { test: Some(RowTest::Any(operands, _)), .. } => operands,
             Self::Subquery { .. } => &[],
-            Self::Window(value) | Self::Unnest { list: value, .. } | Self::Volatile(value) => {
-                std::slice::from_ref(value)
-            }
+            Self::Window(value) | Self::Unnest { list: value, .. } | Self::Stored(value) => std::slice::from_ref(value),
         }
     }
 }
@@ -66,7 +64,16 @@ impl Binder<'_> {
         if !value.is_volatile() {
             return Ok(value);
         }
-        Ok(self.defer(&self.columns.default_name(&value)?, self.columns.type_of(&value)?, Deferred::Volatile(value)))
+        Ok(self.defer(&self.columns.default_name(&value)?, self.columns.type_of(&value)?, Deferred::Stored(value)))
+    }
+
+    /// For a statement that computes its subqueries in more than one place.
+    pub(super) fn make_subqueries_repeatable(&mut self) {
+        for deferred in self.deferred.values_mut() {
+            if let Deferred::Subquery { plan, .. } = deferred {
+                *plan = repeatable(std::mem::take(plan));
+            }
+        }
     }
 
     /// The columns that `values` read, and those that the deferred ones among them read.
@@ -144,7 +151,7 @@ impl Binder<'_> {
         plan = self.compute_unnests(plan, &values)?;
         for (column, deferred) in self.missing(&plan, &values) {
             match deferred {
-                Deferred::Volatile(value) => {
+                Deferred::Stored(value) => {
                     let value = self.with_subquery_values(value)?;
                     plan = self.columns.extend(plan, [(column, value)])?;
                 }

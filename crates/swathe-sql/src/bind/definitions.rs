@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{Column, not_impl_err, plan_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::{CreateView, DdlStatement, LogicalPlan};
+use datafusion::logical_expr::{CreateView, DdlStatement, Expr, LogicalPlan};
 use datafusion::sql::parser::CreateExternalTable;
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
@@ -17,8 +17,8 @@ use datafusion::sql::sqlparser::ast::{
 };
 use swathe_table::{MemoryTable, UniqueKey};
 
-use super::casts::default_to_microseconds;
 use super::scope::{NamedColumn, Scope};
+use super::types::with_known_name;
 use super::{Binder, normalised, refuse};
 use crate::statement::{BoundStatement, NewTable};
 
@@ -74,7 +74,7 @@ pub(crate) fn prepare_external(table: &mut CreateExternalTable) -> Result<()> {
         (table.unbounded, "UNBOUNDED tables"),
     ])?;
     for ColumnDef { name, data_type, options } in &mut table.columns {
-        default_to_microseconds(data_type);
+        with_known_name(data_type);
         if let Some(other) =
             options.iter().find(|own| !matches!(own.option, ColumnOption::Null | ColumnOption::NotNull))
         {
@@ -85,6 +85,11 @@ pub(crate) fn prepare_external(table: &mut CreateExternalTable) -> Result<()> {
 }
 
 impl Binder<'_> {
+    pub(super) fn default_value(&mut self, written: &ast::Expr, kind: &DataType) -> Result<Expr> {
+        let value = self.constant(written, "a DEFAULT")?;
+        self.cast(self.exact_for(written, value, kind)?, kind)
+    }
+
     pub fn create_table(&mut self, written: &CreateTable) -> Result<BoundStatement> {
         // It has some sixty clauses from other systems. Those that are honoured are put together again, and compared.
         let CreateTable {
@@ -112,9 +117,7 @@ impl Binder<'_> {
                     ColumnOption::Null | ColumnOption::Comment(_) => {}
                     ColumnOption::NotNull => field.set_nullable(false),
                     ColumnOption::Default(written) => {
-                        let value = self.constant(written, "a DEFAULT")?;
-                        let value = self.exact_for(written, value, field.data_type())?;
-                        defaults.insert(field.name().clone(), self.cast(value, field.data_type())?);
+                        defaults.insert(field.name().clone(), self.default_value(written, field.data_type())?);
                     }
                     ColumnOption::PrimaryKey(key) => {
                         keys.push(primary_key(key).map(|_| UniqueKey { columns: vec![position], is_primary: true })?)
@@ -151,7 +154,8 @@ impl Binder<'_> {
         }
         let table = MemoryTable::new(schema, defaults, keys)?;
         if let (Some(query), None) = (query, &rows) {
-            rows = Some(self.rows_for(&table, &[], query)?);
+            let given = self.rows_as(&table, &[], query)?;
+            rows = Some(self.with_own_names(given)?);
         }
         let name = object_name_to_table_reference(name.clone(), true)?;
         Ok(BoundStatement::CreateTable(Box::new(NewTable {

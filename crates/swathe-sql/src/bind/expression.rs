@@ -11,7 +11,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema, ScalarValue, not_impl_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator, expr};
+use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator, expr, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{
     self, AccessExpr, CaseWhen, CastKind, Subscript, TypedString, VisitMut, VisitorMut,
@@ -55,7 +55,7 @@ impl Binder<'_> {
             originals.extend(std::mem::take(&mut binder.block()?.aggregates));
             Ok(value)
         })?;
-        let name = self.columns.default_name(&value)?;
+        let name = if self.macros.count > 0 { written.expr.to_string() } else { self.columns.default_name(&value)? };
         let value = self.written_out(value, &originals)?;
         Ok(match &written.alias {
             Some(alias) => value.alias(&alias.value),
@@ -69,7 +69,7 @@ impl Binder<'_> {
             let Expr::Column(column) = &part else { return Ok(Transformed::no(part)) };
             let value = match (originals.get(column), self.deferred.get(column)) {
                 (Some(original @ Expr::Column(_)), _) => return Ok(Transformed::yes(original.clone())),
-                (Some(value), _) | (_, Some(Deferred::Window(value) | Deferred::Volatile(value))) => value.clone(),
+                (Some(value), _) | (_, Some(Deferred::Window(value) | Deferred::Stored(value))) => value.clone(),
                 (_, Some(Deferred::Unnest { list, keeps_empty })) => {
                     Expr::Unnest(expr::Unnest { expr: Box::new(list.clone()), outer: *keeps_empty })
                 }
@@ -196,7 +196,7 @@ impl Binder<'_> {
             Written::Function(call) => self.call(call),
             Written::Extract { field, syntax: _, expr } => {
                 let (field, time) = (field.to_string(), self.value(expr)?);
-                self.scalar_call("date_part", vec![datafusion::logical_expr::lit(field.trim_matches('\'')), time])
+                self.function("date_part", vec![lit(field.trim_matches('\'')), time])
             }
             Written::AtTimeZone { timestamp, time_zone } => self.at_time_zone(timestamp, time_zone),
             Written::Subquery(query) => self.scalar_subquery(query),
@@ -217,6 +217,12 @@ impl Binder<'_> {
                 let values = self.operands(&elem.iter().collect::<Vec<_>>())?;
                 self.scalar_call("make_array", values)
             }
+            Written::Substring { expr, substring_from: Some(pattern), substring_for: None, .. }
+                if is_pattern(pattern) =>
+            {
+                let operands = vec![self.value(expr)?, self.value(pattern)?];
+                self.function("_substring", operands)
+            }
             Written::Ceil { .. }
             | Written::Floor { .. }
             | Written::Position { .. }
@@ -227,7 +233,10 @@ impl Binder<'_> {
             | Written::Dictionary(_)
             | Written::Map(_) => self.by_datafusion(written.clone()),
             Written::Collate { .. } => not_impl_err!("COLLATE; text is compared by its bytes"),
-            Written::RLike { .. } => not_impl_err!("RLIKE and REGEXP; use ~ or regexp_like"),
+            Written::RLike { negated, expr, pattern, regexp: _ } => {
+                let operands = vec![self.value(expr)?, self.value(pattern)?];
+                Ok(negated_if(*negated, self.function("regexp_like", operands)?))
+            }
             Written::GroupingSets(_) | Written::Cube(_) | Written::Rollup(_) => {
                 plan_err!("{written} can only be in GROUP BY")
             }
@@ -282,6 +291,10 @@ impl Binder<'_> {
             self.value(root)?
         };
         for access in chain {
+            if let (AccessExpr::Subscript(subscript), true) = (access, self.columns.type_of(&value)?.is_string()) {
+                value = self.part_of_text(value, subscript)?;
+                continue;
+            }
             let mut operands = vec![value];
             let mut access = match access {
                 AccessExpr::Dot(ast::Expr::Identifier(field)) => {
@@ -307,6 +320,19 @@ impl Binder<'_> {
             )?;
         }
         Ok(value)
+    }
+
+    fn part_of_text(&mut self, text: Expr, subscript: &Subscript) -> Result<Expr> {
+        let mut bound =
+            |written: Option<&ast::Expr>, end: i64| written.map_or(Ok(lit(end)), |written| self.value(written));
+        let (function, operands) = match subscript {
+            Subscript::Index { index } => ("_text_item", vec![text, bound(Some(index), 1)?]),
+            Subscript::Slice { lower_bound, upper_bound, stride: None } => {
+                ("_text_slice", vec![text, bound(lower_bound.as_ref(), 1)?, bound(upper_bound.as_ref(), -1)?])
+            }
+            Subscript::Slice { .. } => return not_impl_err!("a step in a part of text"),
+        };
+        self.function(function, operands)
     }
 
     fn by_datafusion(&mut self, mut written: ast::Expr) -> Result<Expr> {
@@ -335,6 +361,10 @@ impl Binder<'_> {
 
 fn is_text(written: &ast::Expr) -> bool {
     matches!(written, ast::Expr::Value(value) if matches!(value.value, ast::Value::SingleQuotedString(_)))
+}
+
+fn is_pattern(written: &ast::Expr) -> bool {
+    is_text(written) && written.to_string().trim_matches('\'').parse::<i64>().is_err()
 }
 
 /// Binds the operands of one expression, and leaves stand-ins for them.

@@ -4,26 +4,25 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
-use datafusion::common::{Column, ScalarValue, TableReference, not_impl_err, plan_err};
+use datafusion::common::{Column, TableReference, not_impl_err, plan_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::functions::math::random;
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{JoinType, LogicalPlanBuilder, lit};
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{
-    self, FunctionArg, FunctionArgExpr, JoinConstraint, ObjectName, TableAlias, TableAliasColumnDef, TableFactor,
-    TableSample, TableSampleKind, TableSampleQuantity, TableSampleUnit, TableWithJoins,
+    self, FunctionArg, JoinConstraint, ObjectName, TableAlias, TableAliasColumnDef, TableFactor, TableSampleKind,
+    TableWithJoins,
 };
 use swathe_core::fail;
 use swathe_table::MemoryTable;
 
-use super::items::Item;
+use super::generators::{is_generator, plain_arguments};
 use super::scope::{Block, Clause, NamedColumn, Scope, idents};
 use super::{Binder, Relation, normalised, refuse, unknown_table};
-use crate::nodes::{limit, one_row};
+use crate::nodes::one_row;
 
 /// Kinds of join that the parser does not know, and so takes for the alias of the table before them.
-const UNKNOWN_JOINS: [&str; 3] = ["positional", "asof", "paste"];
+const UNKNOWN_JOINS: [&str; 2] = ["positional", "paste"];
 
 impl Binder<'_> {
     pub(super) fn from(&mut self, tables: &[TableWithJoins]) -> Result<Relation> {
@@ -59,6 +58,9 @@ impl Binder<'_> {
     }
 
     pub(super) fn table(&mut self, table: &TableFactor) -> Result<Relation> {
+        if is_generator(table) {
+            return self.with_generated(Relation { plan: one_row(), scope: Scope::default() }, table);
+        }
         let (relation, alias, sample) = match table {
             TableFactor::Table {
                 name,
@@ -74,7 +76,7 @@ impl Binder<'_> {
             } => {
                 refuse([
                     (!with_hints.is_empty() || !index_hints.is_empty(), "hints on a table"),
-                    (version.is_some(), "reading a table AS OF a version"),
+                    (version.is_some(), "reading a table AS OF a version; use read_delta"),
                     (*with_ordinality, "WITH ORDINALITY"),
                     (!partitions.is_empty(), "PARTITION after a table; filter its partition columns"),
                     (json_path.is_some(), "a path after a table"),
@@ -94,15 +96,26 @@ impl Binder<'_> {
             TableFactor::NestedJoin { table_with_joins, alias } => {
                 (self.joined_tables(table_with_joins)?, alias, &None)
             }
-            TableFactor::Function { lateral: _, name, args, with_ordinality, alias } if !is_unnest(table) => {
+            TableFactor::Function { lateral: _, name, args, with_ordinality, alias } => {
                 refuse([(*with_ordinality, "WITH ORDINALITY")])?;
                 (self.table_function(name, args)?, alias, &None)
             }
-            TableFactor::UNNEST { .. } | TableFactor::Function { .. } => {
-                let nothing = Relation { plan: one_row(), scope: Scope::default() };
-                return self.with_unnested(nothing, table);
+            TableFactor::UNNEST { .. } => return not_impl_err!("WITH OFFSET; write WITH ORDINALITY"),
+            TableFactor::Pivot { table, aggregate_functions, value_column, value_source, default_on_null, alias } => {
+                refuse([(default_on_null.is_some(), "DEFAULT ON NULL; put coalesce around the aggregate")])?;
+                let input = self.table(table)?;
+                (self.pivot_table(input, aggregate_functions, value_column, value_source)?, alias, &None)
             }
-            TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => return not_impl_err!("PIVOT and UNPIVOT"),
+            TableFactor::Unpivot { table, value, name, columns, null_inclusion, alias } => {
+                let (input, keeps_nulls) =
+                    (self.table(table)?, *null_inclusion == Some(ast::NullInclusion::IncludeNulls));
+                let folded: Vec<_> = columns.iter().map(|column| (&column.expr, column.alias.as_ref())).collect();
+                (
+                    self.unpivot(input, &folded, (&ast::Expr::Identifier(name.clone()), value), keeps_nulls)?,
+                    alias,
+                    &None,
+                )
+            }
             TableFactor::MatchRecognize { .. } => return not_impl_err!("MATCH_RECOGNIZE"),
             TableFactor::TableFunction { .. } => return not_impl_err!("TABLE(...); call the function without it"),
             TableFactor::JsonTable { .. } | TableFactor::OpenJsonTable { .. } => {
@@ -114,7 +127,7 @@ impl Binder<'_> {
         let Relation { plan, scope } = self.aliased(relation, alias.as_ref())?;
         match sample {
             Some(TableSampleKind::BeforeTableAlias(sample) | TableSampleKind::AfterTableAlias(sample)) => {
-                Ok(Relation { plan: self.sample(plan, sample)?, scope })
+                Ok(Relation { plan: self.table_sample(plan, sample)?, scope })
             }
             None => Ok(Relation { plan, scope }),
         }
@@ -200,87 +213,6 @@ impl Binder<'_> {
         let provider = function.create_table_provider_with_args(TableFunctionArgs::new(&values, self.state))?;
         self.scan(TableReference::bare(format!("{name}()")), provider)
     }
-
-    /// `left` with the columns of `table`, which is an UNNEST.
-    pub(super) fn with_unnested(&mut self, left: Relation, table: &TableFactor) -> Result<Relation> {
-        let (lists, alias, is_numbered) = match table {
-            TableFactor::UNNEST { alias, array_exprs, with_offset, with_offset_alias: _, with_ordinality } => {
-                refuse([(*with_offset, "WITH OFFSET")])?;
-                (array_exprs.iter().collect(), alias, *with_ordinality)
-            }
-            TableFactor::Function { lateral: _, name: _, args, with_ordinality, alias } => {
-                (plain_arguments(args, "unnest")?, alias, *with_ordinality)
-            }
-            _ => return not_impl_err!("this kind of table"),
-        };
-        refuse([(is_numbered, "WITH ORDINALITY")])?;
-        let Relation { plan, mut scope } = left;
-        let (plan, own) = self.within(Block::new(scope.clone(), Clause::Plain("FROM")), |binder| {
-            let mut items = Vec::new();
-            for list in lists {
-                let list = binder.value(list)?;
-                let value = binder.unnest(list, false)?;
-                let name = binder.columns.default_name(&value)?;
-                items.extend(binder.unnested_fields(&value)?.unwrap_or(vec![Item { table: None, name, value }]));
-            }
-            let plan = binder.compute(plan, items.iter_mut().map(|item| &mut item.value).collect())?;
-            let (mut outputs, mut own) =
-                (scope.columns().into_iter().map(crate::nodes::passed_on).collect::<Vec<_>>(), Scope::default());
-            let mut seen = std::collections::HashSet::new();
-            outputs.retain(|(column, _)| seen.insert(column.clone()));
-            for Item { name, value, .. } in items {
-                let column = binder.columns.add_for(&name, &value)?;
-                own.0.push(NamedColumn::new(None, name, column.clone()));
-                outputs.push((column, value));
-            }
-            Ok((binder.columns.project(plan, outputs)?, own))
-        })?;
-        let Relation { plan, scope: own } = self.aliased(Relation { plan, scope: own }, alias.as_ref())?;
-        scope.0.extend(own.0);
-        Ok(Relation { plan, scope })
-    }
-
-    /// Every method samples by rows.
-    fn sample(&mut self, plan: LogicalPlan, sample: &TableSample) -> Result<LogicalPlan> {
-        let TableSample { modifier: _, name: method, quantity, seed, bucket, offset } = sample;
-        refuse([
-            (seed.is_some(), "TABLESAMPLE with a seed; split(...) draws rows repeatably"),
-            (bucket.is_some() || offset.is_some(), "TABLESAMPLE with BUCKET or OFFSET"),
-        ])?;
-        let draw = random().call(Vec::new());
-        match quantity {
-            Some(TableSampleQuantity { parenthesized: _, value, unit: Some(TableSampleUnit::Rows) }) => {
-                let (rows, column) = (self.row_count(Some(value))?, self.columns.add_for("draw", &draw)?);
-                let drawn = self.columns.extend(plan, [(column.clone(), draw)])?;
-                Ok(limit(self.columns.sort(drawn, vec![Expr::from(column).sort(true, false)])?, None, rows))
-            }
-            Some(TableSampleQuantity { parenthesized: _, value, unit }) if unit.is_some() || method.is_some() => {
-                let percent = self.constant(value, "the size of a sample")?;
-                match self.evaluate(percent)?.cast_to(&DataType::Float64)? {
-                    ScalarValue::Float64(Some(percent @ 0.0..=100.0)) => {
-                        self.columns.filter(plan, [draw.lt(lit(percent / 100.0))])
-                    }
-                    _ => plan_err!("a sample is from 0 to 100 percent, and not {value}"),
-                }
-            }
-            _ => plan_err!("TABLESAMPLE takes a size such as (10 PERCENT) or (100 ROWS)"),
-        }
-    }
-}
-
-fn plain_arguments<'a>(arguments: &'a [FunctionArg], function: &str) -> Result<Vec<&'a ast::Expr>> {
-    let plain = |argument: &'a FunctionArg| match argument {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Ok(value),
-        other => plan_err!("{function} takes plain values, and not {other}"),
-    };
-    arguments.iter().map(plain).collect()
-}
-
-pub(super) fn is_unnest(table: &TableFactor) -> bool {
-    match table {
-        TableFactor::Function { name, .. } => name.to_string().eq_ignore_ascii_case("unnest"),
-        _ => matches!(table, TableFactor::UNNEST { .. }),
-    }
 }
 
 /// Whether `table` can read the tables before it.
@@ -289,9 +221,9 @@ pub(super) fn is_lateral(table: &TableFactor) -> bool {
         TableFactor::NestedJoin { table_with_joins: tables, .. } => {
             tables.joins.iter().map(|join| &join.relation).chain([&tables.relation]).any(is_lateral)
         }
-        _ => matches!(
-            table,
-            TableFactor::Derived { lateral: true, .. } | TableFactor::Function { .. } | TableFactor::UNNEST { .. }
-        ),
+        _ => {
+            is_generator(table)
+                || matches!(table, TableFactor::Derived { lateral: true, .. } | TableFactor::Function { .. })
+        }
     }
 }

@@ -34,6 +34,10 @@ impl Default for Groups {
 }
 
 impl Groups {
+    pub fn by(keys: Vec<Expr>) -> Self {
+        Self { sets: vec![(0..keys.len()).collect()], keys }
+    }
+
     fn position(&mut self, key: Expr) -> usize {
         self.keys.iter().position(|known| *known == key).unwrap_or_else(|| {
             self.keys.push(key);

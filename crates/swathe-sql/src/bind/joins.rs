@@ -8,9 +8,10 @@ use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, lit};
 use datafusion::sql::sqlparser::ast::{Ident, Join, JoinConstraint, JoinOperator, TableFactor};
 use swathe_core::fail;
 
-use super::from::{is_lateral, is_unnest};
+use super::from::is_lateral;
+use super::generators::is_generator;
 use super::scope::{Block, Clause, NamedColumn, Scope, idents};
-use super::{Binder, Relation, refuse};
+use super::{Binder, Relation};
 use crate::nodes::{passed_on, union_all};
 use crate::repeatable::repeatable;
 use crate::unnest::{Unnester, correlated_columns};
@@ -18,7 +19,7 @@ use crate::unnest::{Unnester, correlated_columns};
 impl Binder<'_> {
     pub(super) fn join(&mut self, left: Relation, Join { relation, global, join_operator }: &Join) -> Result<Relation> {
         use JoinOperator as Written;
-        refuse([(*global, "GLOBAL JOIN")])?;
+
         let (kind, constraint) = match join_operator {
             Written::Join(on) | Written::Inner(on) | Written::CrossJoin(on) | Written::StraightJoin(on) => {
                 (JoinType::Inner, on)
@@ -32,11 +33,16 @@ impl Binder<'_> {
             Written::RightAnti(on) => (JoinType::RightAnti, on),
             Written::CrossApply => (JoinType::Inner, &JoinConstraint::None),
             Written::OuterApply => (JoinType::Left, &JoinConstraint::None),
-            Written::AsOf { .. } => return not_impl_err!("ASOF JOIN in SQL; dataframes have join_asof"),
+            Written::AsOf { .. } => return not_impl_err!("MATCH_CONDITION; put the condition in ON"),
             Written::ArrayJoin | Written::LeftArrayJoin | Written::InnerArrayJoin => {
                 return not_impl_err!("ARRAY JOIN; join unnest(...)");
             }
         };
+        // ASOF is parsed as GLOBAL.
+        if *global {
+            let right = self.table(relation)?;
+            return self.joined_by(left, right, (kind, true), constraint);
+        }
         self.join_table(
             left,
             relation,
@@ -54,8 +60,8 @@ impl Binder<'_> {
         constraint: &JoinConstraint,
         is_applied: bool,
     ) -> Result<Relation> {
-        if is_unnest(table) && kind == JoinType::Inner && *constraint == JoinConstraint::None {
-            return self.with_unnested(left, table);
+        if is_generator(table) && kind == JoinType::Inner && *constraint == JoinConstraint::None {
+            return self.with_generated(left, table);
         }
         let right = self.beside(&left, is_applied || is_lateral(table), |binder| binder.table(table))?;
         self.join_relations(left, right, kind, constraint)
@@ -68,6 +74,16 @@ impl Binder<'_> {
         kind: JoinType,
         constraint: &JoinConstraint,
     ) -> Result<Relation> {
+        self.joined_by(left, right, (kind, false), constraint)
+    }
+
+    fn joined_by(
+        &mut self,
+        left: Relation,
+        right: Relation,
+        (kind, is_as_of): (JoinType, bool),
+        constraint: &JoinConstraint,
+    ) -> Result<Relation> {
         let both = Scope([&left.scope.0[..], &right.scope.0].concat());
         let keys = shared_columns(&left.scope, &right.scope, constraint)?;
         let pair = |&(own, other): &(usize, usize)| {
@@ -77,9 +93,20 @@ impl Binder<'_> {
         let plan = self.within(Block::new(both.clone(), Clause::Plain("ON")), |binder| {
             let conditions = match constraint {
                 JoinConstraint::On(condition) => split_conjunction_owned(binder.condition(condition)?),
-                _ => pairs.iter().map(|pair| binder.compare(pair.clone(), Operator::Eq)).collect::<Result<_>>()?,
+                _ => {
+                    let operator =
+                        |at: usize| if is_as_of && at + 1 == pairs.len() { Operator::GtEq } else { Operator::Eq };
+                    pairs
+                        .iter()
+                        .zip(0..)
+                        .map(|(pair, at)| binder.compare(pair.clone(), operator(at)))
+                        .collect::<Result<_>>()?
+                }
             };
-            binder.join_plans(left.plan, right.plan, kind, conditions)
+            match is_as_of {
+                true => binder.as_of_join(left.plan, right.plan, kind, conditions),
+                false => binder.join_plans(left.plan, right.plan, kind, conditions),
+            }
         })?;
         match kind {
             JoinType::LeftSemi | JoinType::LeftAnti => return Ok(Relation { plan, scope: left.scope }),
@@ -107,7 +134,7 @@ impl Binder<'_> {
         Ok(Relation { plan, scope: Scope([merged, rest].concat()) })
     }
 
-    fn join_plans(
+    pub(super) fn join_plans(
         &mut self,
         mut left: LogicalPlan,
         mut right: LogicalPlan,

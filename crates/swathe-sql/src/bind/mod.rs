@@ -5,7 +5,9 @@
 //! query.rs       WITH, set operations (sets.rs), VALUES, pipes, and the users' names at the top
 //!   select.rs    one SELECT, clause by clause: from.rs and joins.rs, items.rs, grouping.rs, order.rs
 //!     expression.rs   values: scope.rs finds columns; operators.rs, calls.rs, casts.rs and literals.rs do the rest
+//!     macros.rs       functions that are defined in SQL; forms.rs and lambdas.rs have those that need the binder
 //!     deferred.rs     subqueries, windows and `unnest`, which need nodes of their own
+//! changes.rs     UPDATE and DELETE; insert.rs, merge.rs and alter.rs have the other statements that change a table
 //! ```
 //!
 //! An aggregate, window or subquery is bound to a new column at once. The node that computes it is added later, below the
@@ -14,30 +16,45 @@
 //! Nodes of the syntax tree are taken apart without `..`, and each field is honoured or [refused](refuse). So a field
 //! that a new parser adds does not compile until someone has decided on it.
 
+mod alter;
+mod as_of;
 mod calls;
 mod casts;
 mod changes;
 mod deferred;
 mod definitions;
+mod exclusion;
 mod expression;
+mod forms;
 mod from;
+mod generators;
 mod grouping;
 mod grouping_sets;
+mod insert;
 mod items;
 mod joins;
+mod lambdas;
 mod literals;
+mod macros;
+mod merge;
+mod narrowing;
 mod operators;
 mod order;
+mod overview;
 mod pipes;
 mod query;
+mod reshaping;
+mod sampling;
 mod scope;
 mod select;
 mod sets;
 mod subqueries;
+mod target;
 mod time;
+mod types;
 mod windows;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
@@ -50,6 +67,7 @@ use swathe_core::failure;
 
 use crate::columns::Columns;
 use crate::text_causes;
+use datafusion::arrow::array::RecordBatch;
 use deferred::Deferred;
 pub(crate) use definitions::prepare_external;
 use query::{DerivedTable, NamedQuery};
@@ -84,6 +102,16 @@ pub(crate) struct Binder<'a> {
     volatile_calls: usize,
     /// Each primary key, with the columns of its table.
     primary_keys: Vec<(Vec<Column>, Vec<Column>)>,
+    macros: macros::Expansions,
+    /// The parameters of the lambdas around the expression that is being bound, the innermost last.
+    lambda_variables: Vec<(String, Expr)>,
+    /// The rows of the queries that an earlier binding of the statement has asked for, in order.
+    previews: VecDeque<RecordBatch>,
+    /// The next such query. It is set along with an error.
+    pub wanted_preview: Option<LogicalPlan>,
+    /// Whether a table's types come only from the files that a WHERE leaves, and whether that could change anything.
+    narrows: bool,
+    pub may_narrow: bool,
 }
 
 impl<'a> Binder<'a> {
@@ -100,7 +128,21 @@ impl<'a> Binder<'a> {
             joined: HashMap::new(),
             volatile_calls: 0,
             primary_keys: Vec::new(),
+            macros: macros::Expansions::default(),
+            lambda_variables: Vec::new(),
+            previews: VecDeque::new(),
+            wanted_preview: None,
+            narrows: false,
+            may_narrow: false,
         }
+    }
+
+    pub fn with_previews(self, previews: &[RecordBatch]) -> Self {
+        Self { previews: previews.iter().cloned().collect(), ..self }
+    }
+
+    pub fn narrowing(self) -> Self {
+        Self { narrows: true, ..self }
     }
 
     /// `error`, which binding `statement` has met, with what its tables know of the cause.

@@ -11,6 +11,7 @@ use super::literals::has_fraction;
 use super::{Binder, stand_in};
 use crate::functions::patterns::{LIKE_PATTERN, SIMILAR_REGEX};
 use crate::rows::compare_rows;
+use crate::syntax::POWER;
 
 fn comparison_of(operator: &BinaryOperator) -> Option<Operator> {
     Some(match operator {
@@ -21,6 +22,19 @@ fn comparison_of(operator: &BinaryOperator) -> Option<Operator> {
         BinaryOperator::Gt => Operator::Gt,
         BinaryOperator::GtEq => Operator::GtEq,
         BinaryOperator::Spaceship => Operator::IsNotDistinctFrom,
+        _ => return None,
+    })
+}
+
+/// What an operator means, in SQL over its operands `a` and `b`.
+fn template_of(operator: &BinaryOperator) -> Option<&'static str> {
+    Some(match operator {
+        BinaryOperator::Custom(name) if name == POWER => "pow(CAST(a AS DOUBLE), CAST(b AS DOUBLE))",
+        BinaryOperator::Arrow => "json_extract(a, b)",
+        BinaryOperator::LongArrow => "json_extract_string(a, b)",
+        BinaryOperator::HashArrow => "json_extract(a, json_path(string_split(btrim(b, '{}'), ',')))",
+        BinaryOperator::HashLongArrow => "json_extract_string(a, json_path(string_split(btrim(b, '{}'), ',')))",
+        BinaryOperator::PGOverlap => "array_has_any(a, b)",
         _ => return None,
     })
 }
@@ -39,6 +53,13 @@ impl Binder<'_> {
             (operator, written)
         {
             return super::literals::number(&format!("-{digits}"));
+        }
+        // A sign binds more tightly than a power, as in PostgreSQL and DuckDB.
+        if let (UnaryOperator::Minus, ast::Expr::BinaryOp { left, op: op @ BinaryOperator::Custom(name), right }) =
+            (operator, written)
+            && name == POWER
+        {
+            return self.binary(&ast::Expr::UnaryOp { op: *operator, expr: left.clone() }, op, right);
         }
         if *operator == UnaryOperator::Not {
             return Ok(negated_if(true, self.condition(written)?));
@@ -90,13 +111,16 @@ impl Binder<'_> {
                 if let Some(comparison) = comparison_of(other) {
                     return self.comparison(left, comparison, right);
                 }
-                let operands = vec![self.value(left)?, self.value(right)?];
+                let operands = [self.value(left)?, self.value(right)?];
+                if let Some(template) = template_of(other) {
+                    return self.sql(template, operands);
+                }
                 let written = ast::Expr::BinaryOp {
                     left: Box::new(stand_in(0)),
                     op: other.clone(),
                     right: Box::new(stand_in(1)),
                 };
-                return self.plan_with(written, operands);
+                return self.plan_with(written, operands.into());
             }
         };
         let [left, right] = self.pair(left, right)?;

@@ -205,6 +205,9 @@ impl Binder<'_> {
     /// The value that `path` names: a column of this query or of one around it, or else an alias in this SELECT list.
     /// Any names after it are fields of a struct.
     pub(super) fn column(&mut self, path: &[Ident]) -> Result<Expr> {
+        if let Some((_, variable)) = self.lambda_variables.iter().rfind(|(name, _)| may_mean(&path[0], name)) {
+            return path[1..].iter().try_fold(variable.clone(), |value, field| self.field(value, field));
+        }
         let block = self.block()?;
         let alias = block.alias(path).map(|value| (value, &path[1..]));
         let mut found = match block.lookup(path) {

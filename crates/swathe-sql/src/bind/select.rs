@@ -16,6 +16,7 @@ use super::scope::{Block, Clause, NamedColumn, Scope};
 use super::{Binder, Relation, refuse};
 use crate::columns::columns_in;
 use crate::nodes::{Output, names_of, passed_on};
+use crate::syntax::Mark;
 
 /// The clauses after FROM.
 #[derive(Default)]
@@ -50,6 +51,15 @@ impl Selected {
     }
 }
 
+fn with_aliases(items: &[SelectItem]) -> Result<Vec<(&ast::Expr, Option<&ast::Ident>)>> {
+    let plain = items.iter().map(|item| match item {
+        SelectItem::UnnamedExpr(value) => Ok((value, None)),
+        SelectItem::ExprWithAlias { expr, alias } => Ok((expr, Some(alias))),
+        other => plan_err!("PIVOT and UNPIVOT do not take {other}; write COLUMNS(*)"),
+    });
+    plain.collect()
+}
+
 impl Binder<'_> {
     pub(super) fn select(&mut self, select: &Select, mut ending: Ending) -> Result<Relation> {
         #[rustfmt::skip]
@@ -58,12 +68,12 @@ impl Binder<'_> {
             exclude, into, from, lateral_views, prewhere, selection, connect_by, group_by, cluster_by, distribute_by,
             sort_by, having, named_window, qualify, window_before_qualify: _, value_table_mode, flavor,
         } = select;
+        let mark = prewhere.as_ref().and_then(Mark::of);
         refuse([
             (select_modifiers.is_some(), "MySQL's modifiers of SELECT"),
             (exclude.is_some(), "EXCLUDE anywhere but after *"),
             (into.is_some(), "SELECT INTO; write CREATE TABLE ... AS"),
-            (!lateral_views.is_empty(), "LATERAL VIEW; join unnest(...)"),
-            (prewhere.is_some(), "PREWHERE; write WHERE"),
+            (prewhere.is_some() && mark.is_none(), "PREWHERE; write WHERE"),
             (!connect_by.is_empty(), "CONNECT BY; write WITH RECURSIVE"),
             (!cluster_by.is_empty(), "CLUSTER BY"),
             (!distribute_by.is_empty(), "DISTRIBUTE BY"),
@@ -80,7 +90,20 @@ impl Binder<'_> {
                 None => return plan_err!("TOP takes a number of rows"),
             };
         }
-        let input = self.from(from)?;
+        let input = self.filtered_from(from, selection.as_ref())?;
+        let mut input = lateral_views.iter().try_fold(input, |left, view| self.lateral_view(left, view))?;
+        match mark {
+            None => {}
+            Some(Mark::Sample { size, is_percent, seed }) => {
+                input.plan = self.sample(input.plan, size, is_percent, seed)?
+            }
+            Some(Mark::Pivot(on)) => return self.pivot_statement(input, &on, &with_aliases(projection)?, group_by),
+            Some(Mark::Unpivot { name, value }) => {
+                return self.unpivot(input, &with_aliases(projection)?, (name, value), false);
+            }
+            Some(Mark::Summarize) => input = self.summarize(input)?,
+            Some(Mark::Describe) => input = self.describe(&input)?,
+        }
         let clauses = Clauses {
             items: projection,
             condition: selection.as_ref(),

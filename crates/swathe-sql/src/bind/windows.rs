@@ -15,6 +15,7 @@ use super::calls::Call;
 use super::deferred::Deferred;
 use super::scope::Clause;
 use super::{Binder, normalised};
+use crate::syntax::Exclusion;
 
 /// The window functions that pick the value of some row, and so can pass over NULLs.
 const PICKERS: [&str; 5] = ["lag", "lead", "first_value", "last_value", "nth_value"];
@@ -59,7 +60,7 @@ impl Binder<'_> {
         let WindowSpec { window_name, partition_by, order_by, window_frame } = window;
         let Some(name) = window_name else { return Ok(window.clone()) };
         let base = self.named_window(name)?;
-        if !partition_by.is_empty()
+        if partition_by.iter().any(|key| Exclusion::of(key).is_none())
             || !order_by.is_empty() && !base.order_by.is_empty()
             || base.window_frame.is_some() && (window_frame.is_some() || !order_by.is_empty())
         {
@@ -67,7 +68,7 @@ impl Binder<'_> {
         }
         Ok(WindowSpec {
             window_name: None,
-            partition_by: base.partition_by,
+            partition_by: [partition_by.clone(), base.partition_by].concat(),
             order_by: [base.order_by, order_by.clone()].concat(),
             window_frame: base.window_frame.or(window_frame.clone()),
         })
@@ -83,10 +84,22 @@ impl Binder<'_> {
         if self.block()?.clause == Clause::Having {
             return plan_err!("{} is a window function, and cannot be used in HAVING; use QUALIFY", call.name);
         }
-        let WindowSpec { window_name: _, partition_by, order_by, window_frame } = match window {
+        let mut window = match window {
             WindowType::NamedWindow(name) => self.named_window(name)?,
             WindowType::WindowSpec(window) => self.completed(window)?,
         };
+        match window.partition_by.first().and_then(Exclusion::of) {
+            Some(exclusion) => {
+                window.partition_by.remove(0);
+                self.with_exclusion(call, window, exclusion)
+            }
+            None => self.over(call, window),
+        }
+    }
+
+    /// `window` names no other.
+    pub(super) fn over(&mut self, call: &Call, window: WindowSpec) -> Result<Expr> {
+        let WindowSpec { window_name: _, partition_by, order_by, window_frame } = window;
         let (function, mut args) = self.window_function(call)?;
         if let ("lag" | "lead", [value, _, default]) = (function.name(), &mut args[..]) {
             // DataFusion would cast the default to the value's type, whatever that lost.
@@ -96,7 +109,7 @@ impl Binder<'_> {
         if let ("lag" | "lead" | "nth_value", [_, rows @ Expr::Placeholder(_), ..]) = (function.name(), &mut args[..]) {
             *rows = self.cast(std::mem::take(rows), &DataType::Int64)?;
         }
-        let mut null_treatment = call.nulls;
+        let mut null_treatment = call.nulls.map(Into::into);
         match (function.name(), args.get(1).and_then(Expr::as_literal)) {
             ("lag" | "lead", Some(ScalarValue::Int64(Some(0)))) => null_treatment = None,
             ("nth_value", Some(ScalarValue::Int64(Some(..1)))) => return plan_err!("nth_value counts rows from 1"),

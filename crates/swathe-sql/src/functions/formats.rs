@@ -1,7 +1,7 @@
 //! Formats of dates and times. One with a `%` is strftime's. PostgreSQL's and Java's are translated to that, and a
 //! field that has no translation is refused, so no part of a format is ever copied to the result by mistake.
 
-use chrono::format::{Parsed, StrftimeItems};
+use chrono::format::{ParseErrorKind, Parsed, StrftimeItems};
 use datafusion::arrow::array::{StringArray, TimestampMicrosecondArray};
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::plan_err;
@@ -9,14 +9,16 @@ use datafusion::error::Result;
 use swathe_core::builtin::Builtin;
 use swathe_core::failure;
 
-use super::{map_texts, text_of_two_texts};
+use super::rowwise::{map_rows, takes};
 
 /// A format and the name of the function that is given it, as a format of strftime's.
 pub(crate) const STRFTIME_FORMAT: Builtin = Builtin {
     name: "strftime_format",
     symbol: None,
-    result: text_of_two_texts,
-    compute: |texts, _| map_texts::<_, StringArray>(texts, strftime_format),
+    result: |types| takes(types, 2, DataType::Utf8),
+    compute: |texts, _| {
+        map_rows::<2, _, StringArray>(texts, |[first, second]| strftime_format(first, second).map(Some))
+    },
 };
 
 /// `parse_timestamp(text, format)`, for a format of strftime's. DataFusion's parser counts nanoseconds, and so fails after
@@ -25,7 +27,18 @@ pub(crate) const PARSE_TIMESTAMP: Builtin = Builtin {
     name: "parse_timestamp",
     symbol: None,
     result: |types| (types.len() == 2).then_some(DataType::Timestamp(TimeUnit::Microsecond, None)),
-    compute: |texts, _| map_texts::<_, TimestampMicrosecondArray>(texts, parse_timestamp),
+    compute: |texts, _| {
+        map_rows::<2, _, TimestampMicrosecondArray>(texts, |[first, second]| parse_timestamp(first, second).map(Some))
+    },
+};
+
+/// The same, with NULL for text that does not fit.
+pub(super) const TRY_PARSE_TIMESTAMP: Builtin = Builtin {
+    name: "try_parse_timestamp",
+    compute: |texts, _| {
+        map_rows::<2, _, TimestampMicrosecondArray>(texts, |[text, format]| Ok(parse_timestamp(text, format).ok()))
+    },
+    ..PARSE_TIMESTAMP
 };
 
 fn parse_timestamp(text: &str, format: &str) -> Result<i64> {
@@ -35,6 +48,12 @@ fn parse_timestamp(text: &str, format: &str) -> Result<i64> {
         if fields.timestamp().is_none() {
             // Each of these fails, and changes nothing, if the format has given that field.
             let _ = (fields.set_minute(0), fields.hour_mod_12().is_some() || fields.set_hour(0).is_ok());
+            if fields.to_naive_date().is_err_and(|error| error.kind() == ParseErrorKind::NotEnough)
+                && fields.weekday().is_none()
+            {
+                let has_year = fields.year().or(fields.year_mod_100()).or(fields.isoyear()).is_some();
+                let _ = (has_year || fields.set_year(1900).is_ok(), fields.set_month(1), fields.set_day(1));
+            }
         }
         let offset = fields.offset().unwrap_or(0);
         fields
@@ -65,7 +84,15 @@ const JAVA: &[(&str, &str)] = &[
 
 pub(crate) fn strftime_format(format: &str, function: &str) -> Result<String> {
     if format.contains('%') {
-        return Ok(format.into());
+        // In these two functions, the fields for a fraction are DuckDB's.
+        let fraction = |part: &str| match function {
+            "strftime" => part.replace("%f", "%6f").replace("%g", "%3f").replace("%n", "%9f"),
+            "strptime" => ["%f", "%g", "%n"]
+                .iter()
+                .fold(part.into(), |part: String, field| part.replace(&format!(".{field}"), "%.f")),
+            _ => part.into(),
+        };
+        return Ok(Vec::from_iter(format.split("%%").map(fraction)).join("%%"));
     }
     // Both dialects could read `yyyy-MM-dd HH:mm`, but only in Java's does it make sense.
     let has = |parts: &[&str]| parts.iter().any(|part| format.contains(part));

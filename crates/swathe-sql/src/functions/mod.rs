@@ -1,20 +1,27 @@
-//! The scalar functions through which the binder gives SQL its meaning.
+//! The functions that DataFusion lacks: those that users call, which `catalog` lists, and those through which the binder
+//! gives SQL its meaning.
 
 pub(crate) mod bins;
+pub(crate) mod catalog;
+pub(crate) mod conditions;
 pub(crate) mod formats;
 pub(crate) mod intervals;
+pub(crate) mod json;
 pub(crate) mod patterns;
+mod rowwise;
+mod summaries;
+mod templates;
+pub(crate) mod text;
 mod truncation;
 pub(crate) mod zones;
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, AsArray};
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType;
-use datafusion::error::Result;
-use datafusion::logical_expr::{ColumnarValue, ScalarUDF};
-use swathe_core::builtin::{Builtin, on_arrays};
+pub use catalog::function_reference;
+pub(crate) use catalog::with_macros;
+use datafusion::logical_expr::ScalarUDF;
+pub use summaries::aggregates;
+use swathe_core::builtin::Builtin;
 use swathe_core::casts::Convert;
 use swathe_core::numbers::arithmetic::{CHECKED, EXCLUSIVE_OR};
 
@@ -33,26 +40,44 @@ pub fn functions() -> Vec<Arc<ScalarUDF>> {
         zones::LOCAL_TIME,
         EXCLUSIVE_OR,
         swathe_core::SINGLE_ROW,
+        conditions::ERROR,
+        templates::FORMAT,
+        swathe_core::relabel::RELABEL,
         swathe_core::types::INTERVAL_LENGTH,
     ];
-    let builtins = builtins.into_iter().chain(CHECKED).map(Builtin::function);
-    builtins.chain(Convert::ALL.map(|convert| Arc::new(convert.into()))).chain([truncation::date_trunc()]).collect()
+    let builtins = builtins.into_iter().chain(CHECKED).chain(text::FUNCTIONS).map(Builtin::function);
+    let partial = summaries::READERS.into_iter().chain([formats::TRY_PARSE_TIMESTAMP]).map(rowwise::partial);
+    let others = Convert::ALL.map(|convert| Arc::new(convert.into())).into_iter().chain([truncation::date_trunc()]);
+    builtins.chain(partial).chain(others).chain(json::functions()).chain(of_spark()).collect()
 }
 
-fn text_of_two_texts(types: &[&DataType]) -> Option<DataType> {
-    (types.len() == 2).then_some(DataType::Utf8)
-}
-
-/// Calls `translate` on each pair of texts.
-fn map_texts<T, Results: Array + FromIterator<Option<T>> + 'static>(
-    arguments: &[ColumnarValue],
-    translate: fn(&str, &str) -> Result<T>,
-) -> Result<ColumnarValue> {
-    on_arrays(arguments, |arrays| {
-        let (first, second) = (cast(&arrays[0], &DataType::Utf8)?, cast(&arrays[1], &DataType::Utf8)?);
-        let pairs = first.as_string::<i32>().iter().zip(second.as_string::<i32>());
-        let texts =
-            pairs.map(|(first, second)| first.zip(second).map(|(first, second)| translate(first, second)).transpose());
-        Ok(Arc::new(texts.collect::<Result<Results>>()?))
-    })
+/// Spark's own, where no other system has a function of that name with another meaning.
+fn of_spark() -> [Arc<ScalarUDF>; 24] {
+    use datafusion_spark::function::{bitwise, datetime, hash, map, math, string, url};
+    [
+        bitwise::bit_count(),
+        datetime::make_interval(),
+        datetime::next_day(),
+        hash::crc32(),
+        hash::sha1(),
+        hash::sha2(),
+        hash::xxhash64(),
+        map::map_from_arrays(),
+        map::map_from_entries(),
+        map::str_to_map(),
+        math::bin(),
+        math::expm1(),
+        math::hex(),
+        math::hypot(),
+        math::rint(),
+        math::unhex(),
+        math::width_bucket(),
+        string::base64(),
+        string::format_string(),
+        string::soundex(),
+        string::unbase64(),
+        url::parse_url(),
+        url::url_decode(),
+        url::url_encode(),
+    ]
 }

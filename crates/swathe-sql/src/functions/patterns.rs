@@ -1,26 +1,27 @@
 //! Patterns of LIKE with an ESCAPE, and of SIMILAR TO, in the forms that Arrow matches.
 
 use datafusion::arrow::array::StringArray;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::plan_err;
 use datafusion::error::Result;
 use swathe_core::builtin::Builtin;
 
-use super::{map_texts, text_of_two_texts};
+use super::rowwise::{map_rows, takes};
 
 /// A LIKE pattern and its escape character, as a pattern whose escape is a backslash.
 pub(crate) const LIKE_PATTERN: Builtin = Builtin {
     name: "like_pattern",
     symbol: None,
-    result: text_of_two_texts,
-    compute: |texts, _| map_texts::<_, StringArray>(texts, like_pattern),
+    result: |types| takes(types, 2, DataType::Utf8),
+    compute: |texts, _| map_rows::<2, _, StringArray>(texts, |[first, second]| like_pattern(first, second).map(Some)),
 };
 
 /// A SIMILAR TO pattern and its escape character, as a regular expression.
 pub(crate) const SIMILAR_REGEX: Builtin = Builtin {
     name: "similar_regex",
     symbol: None,
-    result: text_of_two_texts,
-    compute: |texts, _| map_texts::<_, StringArray>(texts, similar_regex),
+    result: |types| takes(types, 2, DataType::Utf8),
+    compute: |texts, _| map_rows::<2, _, StringArray>(texts, |[first, second]| similar_regex(first, second).map(Some)),
 };
 
 /// Each character of `pattern`, and whether it was escaped.

@@ -1,4 +1,5 @@
-//! CSV, JSON and Arrow files as a source for DataFusion's file scan, which Ballista can divide among tasks.
+//! CSV, JSON, Arrow, and Parquet with deletion vectors, as a source for DataFusion's file scan, which
+//! Ballista can divide among tasks.
 
 use std::sync::Arc;
 
@@ -142,9 +143,7 @@ impl FileOpener for DecodedSource {
             )?)
         };
         let decoder = Arc::clone(&self.decoder);
-        let open = async move {
-            Ok(futures::stream::iter(decoder.read(&path, piece)?.map(move |batch| finish(batch?))).boxed())
-        };
+        let open = async move { Ok(decoder.read(&path, piece).await?.map(move |batch| finish(batch?)).boxed()) };
         Ok(open.boxed())
     }
 }

@@ -4,7 +4,11 @@
 //! 1. When a table is opened, [`inspect`] infers its schema and makes a [`Decoder`], which travels with the plan.
 //! 2. In a task, `file_source` gives the decoder a byte range of one file at a time.
 
+mod bad_rows;
 mod csv;
+#[cfg(feature = "delta")]
+pub(crate) mod deletions;
+mod document;
 mod file_source;
 mod ipc;
 mod json;
@@ -13,18 +17,21 @@ pub(crate) mod parquet;
 mod text;
 mod text_cause;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use bad_rows::Rejected;
 pub use csv::CsvOptions;
 pub(crate) use file_source::DecodedSource;
 pub use file_source::ScanCodec;
+use futures::StreamExt;
+use futures::stream::BoxStream;
 
 use crate::Format;
 use crate::store::{ListedFile, Place};
@@ -41,13 +48,19 @@ pub(crate) struct Decoder {
     kind: FormatDecoder,
     #[serde(skip)]
     text_causes: Vec<text_cause::TextCause>,
+    #[serde(skip)]
+    rejected: Vec<Rejected>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum FormatDecoder {
     Csv(csv::CsvTable),
-    Json,
+    /// With the rows that were set aside in each file, by its path.
+    Json(HashMap<String, Vec<Range<u64>>>),
     Arrow,
+    /// Parquet files, each with a deletion vector.
+    #[cfg(feature = "delta")]
+    Deletions(HashMap<String, deletions::DeletionVector>),
 }
 
 pub(crate) struct Inspected {
@@ -68,22 +81,50 @@ struct FilePiece {
     batch_rows: usize,
 }
 
-pub(crate) fn inspect(format: Format, root: &Place, files: &[ListedFile], options: &CsvOptions) -> Result<Inspected> {
-    let (schema, rows, kind, text_causes): (Schema, _, _, _) = match format {
-        Format::Csv => csv::inspect(root, files, options)
-            .map(|(schema, rows, table, causes)| (schema, rows, FormatDecoder::Csv(table), causes))?,
-        Format::Json => {
-            json::inspect(root, files).map(|(schema, rows, causes)| (schema, rows, FormatDecoder::Json, causes))?
+/// With `rejects`, the bad rows of CSV and JSON are set aside.
+pub(crate) fn inspect(
+    format: Format,
+    root: &Place,
+    files: &[ListedFile],
+    options: &CsvOptions,
+    rejects: bool,
+) -> Result<Inspected> {
+    match format {
+        Format::Csv => csv::inspect(root, files, options, rejects),
+        Format::Json => json::inspect(root, files, rejects),
+        _ => {
+            let (schema, rows) = ipc::inspect(root, files)?;
+            Ok(Inspected { schema: Arc::new(schema), rows, decoder: Decoder::new(root, FormatDecoder::Arrow) })
         }
-        _ => ipc::inspect(root, files).map(|(schema, rows)| (schema, rows, FormatDecoder::Arrow, Vec::new()))?,
-    };
-    Ok(Inspected { schema: Arc::new(schema), rows, decoder: Decoder { root: root.clone(), kind, text_causes } })
+    }
+}
+
+/// The entries of `files` for these `paths`.
+fn only<T: Clone>(files: &HashMap<String, T>, paths: &HashSet<String>) -> HashMap<String, T> {
+    paths.iter().filter_map(|path| Some((path.clone(), files.get(path)?.clone()))).collect()
 }
 
 impl Decoder {
+    fn new(root: &Place, kind: FormatDecoder) -> Self {
+        Self { root: root.clone(), kind, text_causes: Vec::new(), rejected: Vec::new() }
+    }
+
     /// Whether the rows of each file were counted, and not estimated.
     pub fn counts_rows(&self) -> bool {
-        matches!(self.kind, FormatDecoder::Json)
+        !matches!(self.kind, FormatDecoder::Csv(_) | FormatDecoder::Arrow)
+    }
+
+    pub fn rejected(&self) -> &[Rejected] {
+        &self.rejected
+    }
+
+    /// Whether the file at `path` has a deletion vector.
+    pub fn deletes_from(&self, path: &str) -> bool {
+        match (&self.kind, path) {
+            #[cfg(feature = "delta")]
+            (FormatDecoder::Deletions(vectors), path) => vectors.contains_key(path),
+            _ => false,
+        }
     }
 
     /// The error for reading these columns, if one is ambiguous until an option says how to parse it.
@@ -100,8 +141,10 @@ impl Decoder {
     fn name(&self) -> &'static str {
         match self.kind {
             FormatDecoder::Csv(_) => "csv",
-            FormatDecoder::Json => "json",
+            FormatDecoder::Json(_) => "json",
             FormatDecoder::Arrow => "arrow",
+            #[cfg(feature = "delta")]
+            FormatDecoder::Deletions(_) => "parquet with deletion vectors",
         }
     }
 
@@ -117,16 +160,22 @@ impl Decoder {
     fn only(&self, paths: &HashSet<String>) -> Self {
         let kind = match &self.kind {
             FormatDecoder::Csv(table) => FormatDecoder::Csv(table.only(paths)),
-            other => other.clone(),
+            FormatDecoder::Json(rejected) => FormatDecoder::Json(only(rejected, paths)),
+            FormatDecoder::Arrow => FormatDecoder::Arrow,
+            #[cfg(feature = "delta")]
+            FormatDecoder::Deletions(vectors) => FormatDecoder::Deletions(only(vectors, paths)),
         };
-        Self { root: self.root.clone(), kind, text_causes: Vec::new() }
+        Self::new(&self.root, kind)
     }
 
-    fn read(&self, path: &str, piece: FilePiece) -> Result<Batches> {
-        match &self.kind {
-            FormatDecoder::Csv(table) => table.read(path, piece),
-            FormatDecoder::Json => json::read(piece),
-            FormatDecoder::Arrow => ipc::read(piece),
-        }
+    async fn read(&self, path: &str, piece: FilePiece) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let batches = match &self.kind {
+            FormatDecoder::Csv(table) => table.read(path, piece)?,
+            FormatDecoder::Json(rejected) => json::read(piece, rejected.get(path).cloned().unwrap_or_default())?,
+            FormatDecoder::Arrow => ipc::read(piece)?,
+            #[cfg(feature = "delta")]
+            FormatDecoder::Deletions(vectors) => return deletions::read(&self.root, vectors.get(path), piece).await,
+        };
+        Ok(futures::stream::iter(batches).boxed())
     }
 }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Field, Fields, Schema, SchemaRef, TimeUnit};
+use datafusion::config::TableParquetOptions;
 use datafusion::datasource::file_format::parquet::Int96Coercer;
 use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -21,7 +22,13 @@ use crate::statistics::ColumnStats;
 use crate::store::{ListedFile, Place, REQUESTS_AT_ONCE, wait};
 
 /// Spark's INT96 timestamps reach the year 9999, and nanoseconds end in 2262.
-pub(crate) const INT96_UNIT: (&str, TimeUnit) = ("us", TimeUnit::Microsecond);
+const INT96_UNIT: (&str, TimeUnit) = ("us", TimeUnit::Microsecond);
+
+/// `options`, as every scan of Parquet needs them.
+pub(crate) fn scan_options(mut options: TableParquetOptions) -> TableParquetOptions {
+    options.global.coerce_int96 = Some(INT96_UNIT.0.to_string());
+    options
+}
 
 /// A table's files, each with its own schema and an entry that has statistics for that schema.
 pub(crate) struct ParquetFiles {
@@ -129,7 +136,8 @@ impl ParquetFiles {
             }
         };
         // Where another tool has replaced every file, the manifest's columns are gone with them.
-        let from_manifest = self.recorded.iter().filter(|_| !recorded.is_empty() || others.is_empty());
+        let has_own_files = !recorded.is_empty() || others.iter().any(|(_, entry, _)| entry.bucket.is_some());
+        let from_manifest = self.recorded.iter().filter(|_| has_own_files || others.is_empty());
         let all = from_manifest
             .map(|schema| columns(&recorded, schema))
             .chain(others.iter().map(|file| columns(&[file], &file.2)));

@@ -1,7 +1,7 @@
 //! A file as UTF-8, whatever its compression and encoding. Offsets count bytes of that text.
 
 use std::fmt::Display;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 
 use datafusion::error::{DataFusionError, Result};
@@ -10,6 +10,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::{Deserialize, Serialize};
 use swathe_core::failure;
 
+use super::bad_rows::{BadRow, Blanked, Rejected};
+use super::document::RowsAsLines;
 use crate::format::{Compression, compression};
 use crate::store::Place;
 
@@ -24,12 +26,42 @@ pub(super) struct TextFile {
     pub encoding: Option<String>,
     /// The offset after any byte order mark.
     pub start: u64,
+    /// Whether it is JSON that is laid out freely. It is then read as if it had one row on each line.
+    pub is_document: bool,
+    /// The rows that were set aside, in order. They are read as blank lines.
+    pub rejected: Vec<Range<u64>>,
+}
+
+/// Counts the lines of a text, whichever way they end.
+struct LineCounter {
+    line: u64,
+    last: u8,
+}
+
+impl Default for LineCounter {
+    fn default() -> Self {
+        Self { line: 1, last: 0 }
+    }
+}
+
+impl Write for LineCounter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let follows_return =
+            |at: &usize| bytes[*at] == b'\n' && at.checked_sub(1).map_or(self.last, |at| bytes[at]) == b'\r';
+        self.line += memchr::memchr2_iter(b'\n', b'\r', bytes).filter(|at| !follows_return(at)).count() as u64;
+        self.last = bytes.last().copied().unwrap_or(self.last);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 impl TextFile {
     /// A byte order mark overrides `encoding`.
     pub fn open(file: Place, size: u64, encoding: Option<&str>) -> Result<Self> {
-        let raw = Self { file, size, encoding: None, start: 0 };
+        let raw = Self { file, size, encoding: None, start: 0, is_document: false, rejected: Vec::new() };
         let marked = Encoding::for_bom(&raw.bytes(0..3)?).map(|(encoding, _)| encoding);
         let encoding = marked.or(encoding.and_then(|label| Encoding::for_label(label.as_bytes()))).unwrap_or(UTF_8);
         let start = if marked == Some(UTF_8) { 3 } else { 0 };
@@ -38,7 +70,7 @@ impl TextFile {
 
     /// Whether its offsets are those of the file, so that it can be read from anywhere.
     pub fn is_plain(&self) -> bool {
-        self.encoding.is_none() && self.compression().is_none()
+        self.encoding.is_none() && self.compression().is_none() && !self.is_document
     }
 
     /// Whether its name says that tabs divide its cells.
@@ -63,7 +95,17 @@ impl TextFile {
         }
     }
 
+    pub fn is_rejected(&self, offset: u64) -> bool {
+        self.rejected.get(self.rejected.partition_point(|row| row.end <= offset)).is_some_and(|row| row.start <= offset)
+    }
+
     pub fn reader(&self, range: Range<u64>) -> Result<Box<dyn Read + Send>> {
+        let first = self.rejected.partition_point(|row| row.end <= range.start);
+        let rejected = self.rejected[first..].iter().take_while(|row| row.start < range.end).cloned().collect();
+        Ok(Box::new(Blanked::new(self.open_range(range.clone(), self.is_document)?, range.start, rejected)))
+    }
+
+    fn open_range(&self, range: Range<u64>, joins_lines: bool) -> Result<Box<dyn Read + Send>> {
         let open = || -> io::Result<Box<dyn Read + Send>> {
             let (mut file, length) = (self.file.open(self.size)?, range.end.saturating_sub(range.start));
             if self.is_plain() {
@@ -78,6 +120,9 @@ impl TextFile {
             if let Some(name) = &self.encoding {
                 let encoding = Encoding::for_label(name.as_bytes());
                 text = Box::new(DecodeReaderBytesBuilder::new().encoding(encoding).strip_bom(true).build(text));
+            }
+            if joins_lines {
+                text = Box::new(RowsAsLines::new(text));
             }
             io::copy(&mut text.by_ref().take(range.start), &mut io::sink())?;
             Ok(Box::new(text.take(length)))
@@ -103,17 +148,38 @@ impl TextFile {
 
     /// The number of the line that has `offset`. A task does not know those for its range, so they are counted now.
     pub fn line_at(&self, offset: u64) -> Result<u64> {
-        let (mut reader, mut line, mut last) = (BufReader::with_capacity(1 << 20, self.reader(0..offset)?), 1, 0);
-        loop {
-            let bytes = reader.fill_buf()?;
-            let Some(&end) = bytes.last() else { return Ok(line) };
-            let follows_return =
-                |at: &usize| bytes[*at] == b'\n' && at.checked_sub(1).map_or(last, |at| bytes[at]) == b'\r';
-            line += memchr::memchr2_iter(b'\n', b'\r', bytes).filter(|at| !follows_return(at)).count() as u64;
-            let length = bytes.len();
-            last = end;
-            reader.consume(length);
-        }
+        let mut lines = LineCounter::default();
+        io::copy(&mut self.open_range(0..offset, false)?, &mut lines).map_err(|error| self.unreadable(error))?;
+        Ok(lines.line)
+    }
+
+    /// Has later readers pass over `rows`, and gives each with its line and text.
+    pub fn reject(&mut self, mut rows: Vec<BadRow>) -> Result<Vec<Rejected>> {
+        rows.sort_by_key(|row| row.range.start);
+        let (mut text, mut lines, mut offset) =
+            (BufReader::new(self.open_range(0..u64::MAX, false)?), LineCounter::default(), 0);
+        let mut describe = |BadRow { range, reason }: &BadRow| {
+            let mut own = Vec::new();
+            io::copy(&mut text.by_ref().take(range.start - offset), &mut lines)?;
+            text.by_ref().take(range.end - range.start).read_to_end(&mut own)?;
+            let indent = own.len() - own.trim_ascii_start().len();
+            lines.write_all(&own[..indent])?;
+            let line = lines.line;
+            lines.write_all(&own[indent..])?;
+            offset = range.end;
+            let text = String::from_utf8_lossy(&own);
+            let text = if self.is_document {
+                text.trim().trim_end_matches([',', ']']).trim_end()
+            } else {
+                text.trim_end_matches(['\r', '\n'])
+            };
+            io::Result::Ok(Rejected { file: self.file.to_string(), line, text: text.into(), reason: reason.clone() })
+        };
+        let described =
+            rows.iter().map(&mut describe).collect::<io::Result<_>>().map_err(|error| self.unreadable(error))?;
+        self.rejected.extend(rows.into_iter().map(|row| row.range));
+        self.rejected.sort_by_key(|row| row.start);
+        Ok(described)
     }
 
     /// An error at `offset`, with its line number.

@@ -7,6 +7,8 @@
 mod allow_list;
 mod clouds;
 mod copy;
+#[cfg(feature = "delta")]
+pub(crate) mod kernel;
 mod place;
 mod reader;
 mod tree;

@@ -31,7 +31,7 @@ pub(crate) struct Place {
     path: PathBuf,
     shown: PathBuf,
     /// The version that was listed, which is the only one that can be opened.
-    pub(super) version: Option<FileVersion>,
+    pub version: Option<FileVersion>,
 }
 
 impl Place {

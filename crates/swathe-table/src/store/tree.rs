@@ -32,7 +32,7 @@ pub(crate) struct ListedFile {
 }
 
 /// All that is below a folder.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct FileTree {
     /// In the order of their paths.
     pub files: Vec<ListedFile>,
@@ -62,6 +62,11 @@ impl ListedFile {
     /// This version of the file, to be opened.
     pub fn place(&self, root: &Place) -> Place {
         root.join(&self.path).at(self.version)
+    }
+
+    /// Equal in two listings if nothing has been written to the file between them.
+    pub fn identity(&self) -> (&str, u64, u64) {
+        (&self.path, self.size, self.stamp)
     }
 
     pub fn name(&self) -> &str {

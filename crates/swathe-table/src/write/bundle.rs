@@ -11,8 +11,11 @@ use swathe_core::ErrorKind::{AlreadyExists, BadData, Conflict};
 use swathe_core::fail;
 
 use super::intent::{Intent, StagingArea};
+use crate::Source;
 use crate::foreign::ForeignTable;
+use crate::listing::Listing;
 use crate::manifest::{self, CommitLog};
+use crate::snapshot::Snapshot;
 use crate::store::Place;
 
 const DESCRIPTION: &str = "description.json";
@@ -52,7 +55,7 @@ pub fn files_of(
     location: &str,
     runtime: &datafusion::execution::runtime_env::RuntimeEnv,
 ) -> Result<Vec<(String, u64)>> {
-    let table = crate::snapshot::Snapshot::open(&crate::Source::new(location, None), None, runtime)?;
+    let table = Snapshot::of(Listing::of(location)?, &Source::new(location, None), runtime)?;
     Ok(table.files.iter().map(|(file, entry)| (table.root.join(&file.path).absolute(), entry.rows)).collect())
 }
 

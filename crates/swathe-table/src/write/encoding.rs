@@ -1,4 +1,4 @@
-//! Rows as one row group of Parquet. This is most of a write's work, and touches no file, so any thread can do it.
+//! Rows as one row group of Parquet, or as text. This is most of a write's work, and touches no file, so any thread can do it.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,6 +14,9 @@ use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::parquet::schema::types::ColumnPath;
 use swathe_core::batch_size::BatchSize;
+use swathe_core::relabel::relabel;
+
+use super::{WriteShape, options};
 
 /// The writer checks a page's size only after this much.
 const PAGE_STEP: BatchSize = BatchSize { rows: 8192, bytes: 4 << 20 };
@@ -21,11 +24,21 @@ const SAMPLE_ROWS: usize = 2048;
 /// A dictionary is built for a column whose values each come about this many times.
 const LEAST_REPEATS: usize = 5;
 
-pub(super) fn encode(
-    schema: &SchemaRef,
-    batches: &[RecordBatch],
-    compression: Compression,
-) -> Result<Vec<ArrowColumnChunk>> {
+pub(super) enum Encoded {
+    RowGroup(Vec<ArrowColumnChunk>),
+    Text(Vec<u8>),
+}
+
+/// `schema` is that of the files.
+pub(super) fn encode(shape: &WriteShape, schema: &SchemaRef, batches: &[RecordBatch]) -> Result<Encoded> {
+    match &shape.text {
+        Some(text) => text.rows(batches).map(Encoded::Text),
+        None => row_group(schema, batches, options::compression(shape.layout.compression.as_deref())?)
+            .map(Encoded::RowGroup),
+    }
+}
+
+fn row_group(schema: &SchemaRef, batches: &[RecordBatch], compression: Compression) -> Result<Vec<ArrowColumnChunk>> {
     let step = batches.iter().map(|batch| PAGE_STEP.rows_like(batch)).min().unwrap_or(PAGE_STEP.rows);
     let mut properties = WriterProperties::builder().set_compression(compression).set_write_batch_size(step);
     for column in mostly_distinct(batches)? {
@@ -41,7 +54,9 @@ pub(super) fn encode(
     for (column, field) in schema.fields().iter().enumerate() {
         let mut count = 0;
         for batch in batches {
-            let leaves = compute_leaves(field, batch.column(column))?;
+            let values = batch.column(column);
+            let relabelled = field.data_type().is_nested().then(|| relabel(values, field.data_type())).transpose()?;
+            let leaves = compute_leaves(field, relabelled.as_ref().unwrap_or(values))?;
             count = leaves.len();
             leaves.iter().zip(&mut writers[first..]).try_for_each(|(leaf, writer)| writer.write(leaf))?;
         }

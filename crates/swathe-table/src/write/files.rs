@@ -1,4 +1,4 @@
-//! The Parquet files of one task. A file is open only while a row group is added to it.
+//! The files of one task. A file is open only while a row group is added to it.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::internal_err;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::parquet::arrow::ArrowWriter;
-use datafusion::parquet::arrow::arrow_writer::ArrowColumnChunk;
 use datafusion::parquet::file::metadata::KeyValue;
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::parquet::file::writer::SerializedFileWriter;
@@ -18,6 +18,8 @@ use futures::stream::FuturesUnordered;
 use swathe_core::ErrorKind::Storage;
 use tempfile::TempDir;
 
+use super::encoding::Encoded;
+use super::text::TextEncoding;
 use super::{Destination, StagedFile};
 use crate::hive;
 use crate::manifest::{self, FileEntry};
@@ -41,7 +43,8 @@ struct OpenFile {
     /// Where it is being written. That is on a disk even if the table is in a bucket.
     written: PathBuf,
     staged: StagedFile,
-    writer: SerializedFileWriter<Vec<u8>>,
+    /// `None` for text.
+    writer: Option<SerializedFileWriter<Vec<u8>>>,
     chunks: usize,
 }
 
@@ -70,17 +73,31 @@ impl FileWriters {
     }
 
     /// Adds a row group to the file of slot `number`, and says how large it was.
-    pub async fn append(&mut self, number: usize, slot: &Slot, columns: Vec<ArrowColumnChunk>) -> Result<u64> {
+    pub async fn append(&mut self, number: usize, slot: &Slot, encoded: Encoded, rows: usize) -> Result<u64> {
         self.unfinished.resize_with(self.unfinished.len().max(number + 1), || None);
         let mut file = self.unfinished[number].take().map_or_else(|| self.create(slot), Ok)?;
-        (file.chunks, self.chunks) = (file.chunks + columns.len(), self.chunks + columns.len());
-        let before = file.writer.bytes_written() as u64;
-        let mut group = file.writer.next_row_group()?;
-        columns.into_iter().try_for_each(|column| column.append_to_row_group(&mut group))?;
-        group.close()?;
-        self.drain(&mut file)?;
+        let before = file.staged.entry.size;
+        match (encoded, &mut file.writer, &self.destination.shape.text) {
+            (Encoded::RowGroup(columns), Some(writer), _) => {
+                (file.chunks, self.chunks) = (file.chunks + columns.len(), self.chunks + columns.len());
+                let mut group = writer.next_row_group()?;
+                columns.into_iter().try_for_each(|column| column.append_to_row_group(&mut group))?;
+                group.close()?;
+                writer.flush()?;
+                let bytes = std::mem::take(writer.inner_mut());
+                self.add(&mut file, &bytes)?;
+            }
+            (Encoded::Text(bytes), None, Some(text)) => {
+                if file.staged.entry.rows > 0 {
+                    self.add(&mut file, &text.separator()?)?;
+                }
+                self.add(&mut file, &bytes)?;
+            }
+            _ => return internal_err!("rows were encoded for another format"),
+        }
+        file.staged.entry.rows += rows as u64;
 
-        let size = file.writer.bytes_written() as u64;
+        let size = file.staged.entry.size;
         let is_full = |target: u64| size + (size - before) / 2 > target || self.chunks > MAX_COLUMN_CHUNKS;
         match self.destination.file_bytes.is_some_and(is_full) {
             true => self.close(*file).await?,
@@ -102,7 +119,8 @@ impl FileWriters {
         let name = format!("{}-{:04}", self.task, self.created);
         self.created += 1;
         let bucket = if shape.layout.buckets > 0 { format!("-b{:05}", slot.bucket) } else { String::new() };
-        let path = format!("{}part-{id}-{name}{bucket}.parquet", slot.folder);
+        let extension = shape.text.as_ref().map_or("parquet".into(), TextEncoding::extension);
+        let path = format!("{}part-{id}-{name}{bucket}.{extension}", slot.folder);
         // Not `.parquet`, which another reader's glob would match.
         let place: Place = staging.join(&format!("{name}.tmp"));
         let written = self
@@ -118,32 +136,38 @@ impl FileWriters {
             _ => target.unwritable(error),
         })?;
 
+        let own_path = file_bytes.map(|_| KeyValue::new(manifest::PATH_KEY.into(), path.clone()));
+        let entry = FileEntry { path, bucket: Some(slot.bucket), ..FileEntry::default() };
+        let mut file = Box::new(OpenFile { written, staged: StagedFile { place, entry }, writer: None, chunks: 0 });
+        if let Some(text) = &shape.text {
+            return self.add(&mut file, &text.head(&self.schema)?).map(|()| file);
+        }
         let types = (!slot.folder.is_empty())
             .then(|| KeyValue::new(hive::TYPES_KEY.into(), hive::store_types(&shape.partition_fields())));
-        let own_path = file_bytes.map(|_| KeyValue::new(manifest::PATH_KEY.into(), path.clone()));
         let properties =
             WriterProperties::builder().set_key_value_metadata(Some(types.into_iter().chain(own_path).collect()));
-        let (writer, _) = ArrowWriter::try_new(Vec::new(), Arc::clone(&self.schema), Some(properties.build()))?
-            .into_serialized_writer()?;
-        let entry = FileEntry { path, bucket: Some(slot.bucket), ..FileEntry::default() };
-        Ok(Box::new(OpenFile { written, staged: StagedFile { place, entry }, writer, chunks: 0 }))
+        let writer = ArrowWriter::try_new(Vec::new(), Arc::clone(&self.schema), Some(properties.build()))?;
+        file.writer = Some(writer.into_serialized_writer()?.0);
+        Ok(file)
     }
 
-    fn drain(&self, file: &mut OpenFile) -> Result<()> {
-        let bytes = std::mem::take(file.writer.inner_mut());
-        let added = File::options().append(true).open(&file.written).and_then(|mut open| open.write_all(&bytes));
+    fn add(&self, file: &mut OpenFile, bytes: &[u8]) -> Result<()> {
+        file.staged.entry.size += bytes.len() as u64;
+        let added = File::options().append(true).open(&file.written).and_then(|mut open| open.write_all(bytes));
         added.map_err(|error| self.destination.target.unwritable(error))
     }
 
-    /// Writes the footer, and gives what makes the file durable, which blocks.
+    /// Ends the file, and gives what makes it durable, which blocks.
     fn seal(&mut self, mut file: OpenFile) -> Result<impl FnOnce() -> Result<StagedFile> + use<>> {
-        let footer = file.writer.finish()?;
-        self.drain(&mut file)?;
+        if let Some(mut writer) = file.writer.take() {
+            let footer = writer.finish()?;
+            self.add(&mut file, writer.inner())?;
+            file.staged.entry.columns = entry_of(&ListedFile::default(), &footer)?.0.columns;
+        } else if let Some(text) = &self.destination.shape.text {
+            self.add(&mut file, &text.tail()?)?;
+        }
         self.chunks -= file.chunks;
-        let OpenFile { written, mut staged, writer, .. } = file;
-        let listed =
-            ListedFile { path: staged.entry.path, size: writer.bytes_written() as u64, ..ListedFile::default() };
-        staged.entry = FileEntry { bucket: staged.entry.bucket, ..entry_of(&listed, &footer)?.0 };
+        let OpenFile { written, staged, .. } = file;
         let (destination, spool) = (Arc::clone(&self.destination), self.spool.clone());
         Ok(move || {
             let stored = match spool {
@@ -171,7 +195,7 @@ impl FileWriters {
 }
 
 /// A table with no rows is one file with every column, so that other readers can open it.
-pub(super) fn write_empty(destination: &Destination) -> Result<StagedFile> {
+pub(crate) fn write_empty(destination: &Destination) -> Result<StagedFile> {
     let schema = Arc::new(destination.shape.schema.clone());
     let mut files = FileWriters::new(Arc::new(destination.clone()), schema, &std::env::temp_dir())?;
     let file = files.create(&Slot::default())?;

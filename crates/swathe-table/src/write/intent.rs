@@ -19,14 +19,14 @@ const HEARTBEAT_TIMEOUT: chrono::Duration = chrono::Duration::minutes(15);
 
 /// Where intents are kept, and the files that their tasks write.
 #[derive(Clone, Debug)]
-pub(super) struct StagingArea {
+pub(crate) struct StagingArea {
     folder: Place,
     /// What each name below the folder starts with.
     prefix: String,
 }
 
 #[derive(Debug)]
-pub(super) struct Intent {
+pub(crate) struct Intent {
     area: StagingArea,
     pub id: String,
     /// On a disk, a process holds this for as long as it lives.

@@ -1,93 +1,55 @@
-//! Writes a table atomically.
+//! Writes a statement's rows to files that nobody reads yet.
 //!
-//! 1. [`Write::new`] checks the target and works out the files' schema and layout (`existing`, `shape`).
-//! 2. [`Write::begin`] records an `intent`, a marker that hides the write's files from readers.
-//! 3. Each `task` writes Parquet files to a hidden staging folder, and reports them as its output.
-//! 4. [`Write::commit`] publishes exactly the reported files: by one rename for a single file (`one_file`) or a new
-//!    table on a disk, and else by the next manifest (`commit`).
-//!
-//! So the files of a task's failed attempt are never published, and a job may overwrite the table that it reads.
+//! `shape` works out the files' columns and layout. An `intent` hides them from readers. Each `task` routes rows to
+//! their `files`, through a `buffer` and an `encoding`, and reports those files as its output.
 
 mod buffer;
 mod bundle;
-mod commit;
 mod encoding;
-mod existing;
 mod files;
-mod intent;
-mod one_file;
+pub(crate) mod intent;
+pub(crate) mod one_file;
 mod operator;
 mod options;
 mod shape;
 mod spelling;
 mod task;
+mod text;
 
-use std::io::ErrorKind;
-use std::sync::Arc;
-
-use datafusion::arrow::array::{AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::plan_err;
-use datafusion::error::Result;
-use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::physical_expr::expressions::{CastExpr, Column};
-use datafusion::physical_expr::{LexOrdering, PhysicalExpr, PhysicalSortExpr};
-use datafusion::physical_plan::ExecutionPlanProperties;
-use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use serde::{Deserialize, Serialize};
-use swathe_core::ErrorKind::{Conflict, InputChanged, Internal};
-use swathe_core::buckets::by_bucket;
-use swathe_core::{Error, Plan};
 
 pub use bundle::{Bundle, files_of, read_file, remove_file, write_file};
+pub(crate) use files::write_empty;
 pub use operator::WriteCodec;
-pub use options::{WriteMode, WriteOptions};
+pub(crate) use operator::WriteExec;
+pub use options::{WriteFormat, WriteMode, WriteOptions};
+#[cfg(feature = "delta")]
+pub(crate) use shape::PhysicalColumns;
+pub(crate) use shape::WriteShape;
+pub use text::csv_field;
 
-use crate::listing::Listing;
 use crate::manifest::FileEntry;
-use crate::store::{ListedFile, Place};
-use crate::table::blocking;
-use crate::{Format, SortKey, foreign};
-use commit::Commit;
-use intent::{Intent, StagingArea};
-use operator::WriteExec;
-use shape::WriteShape;
+use crate::store::Place;
 
-const FILE_BYTES: u64 = 256 << 20;
+/// The size at which a file is ended, unless an option gives another.
+pub(crate) const FILE_BYTES: u64 = 256 << 20;
 
 /// What a task needs to know.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Destination {
-    target: Place,
-    id: String,
-    staging: Place,
-    shape: WriteShape,
+pub(crate) struct Destination {
+    pub target: Place,
+    pub id: String,
+    pub staging: Place,
+    pub shape: WriteShape,
     /// `None` if the target is one file.
-    file_bytes: Option<u64>,
+    pub file_bytes: Option<u64>,
 }
 
 /// A file that a task has written. Its entry has the path that it will have in the table.
 #[derive(Debug, Serialize, Deserialize)]
-struct StagedFile {
-    place: Place,
-    entry: FileEntry,
-}
-
-/// A write that has been planned. Dropping it before it commits removes all that it wrote.
-#[derive(Debug)]
-pub struct Write {
-    destination: Destination,
-    mode: WriteMode,
-    /// The files at the target when the write was planned.
-    known: Vec<ListedFile>,
-    area: StagingArea,
-    /// The target is a folder that will appear by a rename.
-    is_new: bool,
-    intent: Option<Intent>,
-    runtime: Arc<RuntimeEnv>,
+pub(crate) struct StagedFile {
+    pub place: Place,
+    pub entry: FileEntry,
 }
 
 /// What a write made.
@@ -95,188 +57,12 @@ pub struct Write {
 pub struct Written {
     /// Rows in all files.
     pub rows: u64,
-    /// Parquet files.
+    /// How many files.
     pub files: usize,
     /// Their size.
     pub bytes: u64,
 }
 
-fn new_id() -> String {
+pub(crate) fn new_id() -> String {
     format!("{:016x}", uuid::Uuid::new_v4().as_u64_pair().1)
-}
-
-impl Write {
-    /// Checks a write of `rows` to `location`, and touches nothing yet. Call it before the rows are planned: what
-    /// others commit to the target after this is not replaced.
-    pub async fn new(location: &str, rows: SchemaRef, options: WriteOptions, runtime: Arc<RuntimeEnv>) -> Result<Self> {
-        let location = location.to_string();
-        blocking(move || Self::checked(&location, &rows, &options, runtime)).await
-    }
-
-    fn checked(location: &str, rows: &Schema, options: &WriteOptions, runtime: Arc<RuntimeEnv>) -> Result<Self> {
-        let (target, mode) = (Place::parse(location)?, options.mode);
-        let file = target.file().map_err(|error| target.unwritable(error))?;
-        let listing = Listing::of_folder(&target)?;
-        foreign::check_write(&target, &listing.tree)?;
-        let on_disk = target.local().map(|path| path.symlink_metadata().is_ok());
-        let exists = on_disk.unwrap_or(file.is_some() || existing::has_table(&listing));
-        if exists && mode == WriteMode::Error {
-            return existing::already_exists(&target);
-        }
-        let is_divided =
-            !options.partition_by.is_empty() || !options.bucket_by.is_empty() || options.target_file_size.is_some();
-        let names_a_file = !location.ends_with('/') && Format::of_file(location) == Some(Format::Parquet);
-        let is_one_file = names_a_file && !is_divided && (file.is_some() || !exists);
-        if file.is_some() && !(is_one_file && matches!(mode, WriteMode::Overwrite | WriteMode::OverwriteRows)) {
-            return plan_err!(
-                "'{target}' is one file, which can only be overwritten by one .parquet file; to add rows or divide them, write to a folder"
-            );
-        }
-
-        let known = file.map_or_else(|| listing.tree.files.clone(), |file| vec![file]);
-        if matches!(mode, WriteMode::Overwrite | WriteMode::OverwriteRows) {
-            existing::check_replaceable(&listing, &runtime)?;
-        }
-        let keeps_schema = !matches!(mode, WriteMode::Error | WriteMode::Overwrite);
-        let table = keeps_schema.then(|| existing::table_to_append_to(listing, &runtime)).transpose()?;
-        let shape = match table.filter(|table| !table.stored.fields().is_empty()) {
-            Some(table) => WriteShape::in_table(rows, options, &table)?,
-            None => WriteShape::of_rows(rows, options)?,
-        };
-
-        // A table that is begun by an append will be appended to again, which one file cannot be.
-        let is_one_file = is_one_file && mode != WriteMode::Append;
-        let is_new = on_disk == Some(false) && !is_one_file;
-        let area = target
-            .split()
-            .filter(|_| is_new || is_one_file)
-            .map_or_else(|| StagingArea::within(&target), |(folder, _)| StagingArea::beside(folder));
-        let id = new_id();
-        let file_bytes = (!is_one_file).then(|| options.target_file_size.unwrap_or(FILE_BYTES));
-        let destination = Destination { staging: area.staging(&id), target, id, shape, file_bytes };
-        Ok(Self { destination, mode, known, area, is_new, intent: None, runtime })
-    }
-
-    /// The plan that writes the rows of `input`, and yields one row for each file.
-    pub fn plan(&self, mut input: Plan, partitions: usize) -> Result<Plan> {
-        let (shape, rows) = (&self.destination.shape, input.schema());
-        let column = |name: &String| {
-            let (position, field) = shape.schema.fields().find(name)?;
-            let source = rows.field(shape.sources[position]);
-            let column: Arc<dyn PhysicalExpr> = Arc::new(Column::new(source.name(), shape.sources[position]));
-            let same = crate::schema::as_read(source.data_type()) == crate::schema::as_read(field.data_type());
-            Some(if same { column } else { Arc::new(CastExpr::new(column, field.data_type().clone(), None)) })
-        };
-        let count = |plan: &Plan| plan.output_partitioning().partition_count();
-        // Each bucket is then one task's, and so one file in each folder. The rows of one task stay in their order.
-        if shape.layout.buckets > 0 && count(&input) > 1 {
-            let keys: Vec<_> = shape.layout.bucket_by.iter().filter_map(column).collect();
-            let by = by_bucket(&keys, &rows, shape.layout.buckets, partitions.min(shape.layout.buckets as usize))?;
-            input = Arc::new(RepartitionExec::try_new(input, by)?);
-        }
-        let key = |key: &SortKey| Some(PhysicalSortExpr::new(column(&key.column)?, key.options()));
-        let order = LexOrdering::new(shape.layout.sort_by.iter().filter_map(key));
-        if let Some(order) = &order {
-            input = Arc::new(SortExec::new(order.clone(), input).with_preserve_partitioning(true));
-        }
-        if self.destination.file_bytes.is_none() && count(&input) > 1 {
-            input = match order {
-                Some(order) => Arc::new(SortPreservingMergeExec::new(order, input)),
-                None => Arc::new(CoalescePartitionsExec::new(input)),
-            };
-        }
-        Ok(Arc::new(WriteExec::new(Arc::new(self.destination.clone()), input)))
-    }
-
-    /// Whether all rows go to one file, in the order in which they come.
-    pub fn is_one_file(&self) -> bool {
-        self.destination.file_bytes.is_none()
-    }
-
-    /// Records the intent, and frees the room that killed writes still take up. It blocks.
-    pub fn begin(&mut self) -> Result<()> {
-        let recorded =
-            self.area.record(&self.destination.id).map_err(|error| self.destination.target.unwritable(error))?;
-        let is_beside = self.is_new || self.destination.file_bytes.is_none();
-        for dead in self.intent.insert(recorded).abandoned().into_iter().flatten() {
-            // Within a table, files may have been moved in already, and the intent stays until a commit removes those.
-            let _ = if is_beside { dead.clear() } else { dead.staging().remove_folder() };
-        }
-        Ok(())
-    }
-
-    /// Publishes the files that the plan reported. It blocks, so that it is never cancelled halfway.
-    ///
-    /// Its error is never [`InputChanged`], so a statement that has reached its commit is not run again.
-    pub fn commit(self, reports: &[RecordBatch]) -> Result<Written> {
-        self.publish(reports).map_err(|error| match Error::of(&error) {
-            cause if cause.kind() == InputChanged => cause.with_kind(Conflict).into(),
-            _ => error,
-        })
-    }
-
-    fn publish(mut self, reports: &[RecordBatch]) -> Result<Written> {
-        let target = self.destination.target.clone();
-        let reports = reports.iter().flat_map(|report| report.column(0).as_string::<i32>().iter().flatten());
-        let mut files: Vec<StagedFile> = reports
-            .map(serde_json::from_str)
-            .collect::<Result<_, _>>()
-            .map_err(|error| target.cannot_write(Internal, error))?;
-        if files.is_empty() {
-            files.push(files::write_empty(&self.destination)?);
-        }
-        if self.destination.file_bytes.is_none() {
-            let intent =
-                self.intent.as_ref().ok_or_else(|| target.cannot_write(Internal, "the write has not begun"))?;
-            one_file::publish(&files[0].place, &target, self.known.first(), intent).map_err(|error| {
-                match error.kind() {
-                ErrorKind::AlreadyExists => target.cannot_write(
-                    Conflict,
-                    "another writer is writing it, or has written it since this statement began; nothing was changed",
-                ),
-                _ => target.unwritable(error),
-            }
-            })?;
-        } else if !self.is_new || !self.publish_new_table(&mut files)? {
-            self.commit_to_table(&mut files)?;
-        }
-        // The placeholder file of an empty write is not added to a table that has rows.
-        files.retain(|file| file.entry.rows > 0 || file.entry.stamp != 0 || self.destination.file_bytes.is_none());
-        let sum = |part: fn(&FileEntry) -> u64| files.iter().map(|file| part(&file.entry)).sum();
-        Ok(Written { rows: sum(|entry| entry.rows), files: files.len(), bytes: sum(|entry| entry.size) })
-    }
-
-    fn committer(&self) -> Commit<'_> {
-        let Destination { target, shape, .. } = &self.destination;
-        Commit { table: target, mode: self.mode, shape, known: &self.known, runtime: &self.runtime }
-    }
-
-    /// False if another writer has made the table first.
-    fn publish_new_table(&self, files: &mut [StagedFile]) -> Result<bool> {
-        let Destination { target, staging, id, .. } = &self.destination;
-        let built = staging.join("table");
-        self.committer().build(&built, id, files)?;
-        match built.move_to_new(target) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-            moved => moved.map(|()| true).map_err(|error| target.unwritable(error)),
-        }
-    }
-
-    fn commit_to_table(&mut self, files: &mut [StagedFile]) -> Result<()> {
-        let Destination { target, id, .. } = &self.destination;
-        let own = if self.is_new { None } else { self.intent.take() };
-        let intent =
-            own.map_or_else(|| StagingArea::within(target).record(id), Ok).map_err(|error| target.unwritable(error))?;
-        let (outcome, settled) = self.committer().run(&intent, files);
-        let _ = if settled { intent.clear() } else { intent.staging().remove_folder() };
-        outcome
-    }
-}
-
-impl Drop for Write {
-    fn drop(&mut self) {
-        if let Some(intent) = self.intent.take() {
-            let _ = intent.clear();
-        }
-    }
 }

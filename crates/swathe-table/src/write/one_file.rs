@@ -14,7 +14,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Moves `staged` to `target`, where the statement saw `old`. Fails with `AlreadyExists` if another writer came first.
 /// In a bucket, the turn lasts until `intent` is cleared.
-pub(super) fn publish(staged: &Place, target: &Place, old: Option<&ListedFile>, intent: &Intent) -> io::Result<()> {
+pub(crate) fn publish(staged: &Place, target: &Place, old: Option<&ListedFile>, intent: &Intent) -> io::Result<()> {
     let (folder, name) = target.split().ok_or(ErrorKind::InvalidInput)?;
     let _turn = match target.local() {
         // NFS grants an exclusive lock only on a file that is open for writing.

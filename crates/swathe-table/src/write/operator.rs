@@ -21,7 +21,7 @@ use super::task::WriteTask;
 
 /// Writes each partition of its input to files, and yields a row of JSON about each.
 #[derive(Debug)]
-pub(super) struct WriteExec {
+pub(crate) struct WriteExec {
     destination: Arc<Destination>,
     input: Plan,
     metrics: ExecutionPlanMetricsSet,

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use swathe_core::buckets::{MAX_BUCKETS, can_bucket_by};
 
 use super::spelling::Spellings;
+use super::text::TextEncoding;
 use super::{WriteMode, WriteOptions, options};
 use crate::manifest::Layout;
 use crate::schema::{as_read, find_name, wider};
@@ -17,7 +18,7 @@ use crate::snapshot::Snapshot;
 use crate::{SortKey, hive};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct WriteShape {
+pub(crate) struct WriteShape {
     /// Every column, with the type in which it is stored.
     #[serde(with = "crate::manifest::schema_text")]
     pub schema: Schema,
@@ -29,7 +30,14 @@ pub(super) struct WriteShape {
     /// For each partition column of text that is filled with values of another type, by its name.
     pub spellings: BTreeMap<String, Spellings>,
     pub layout: Layout,
+    /// `None` for Parquet.
+    pub text: Option<TextEncoding>,
+    /// Set if a log demands other names or field ids for the stored columns.
+    pub physical: Option<PhysicalColumns>,
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct PhysicalColumns(#[serde(with = "crate::manifest::schema_text")] pub Schema);
 
 /// The type in which `data_type` is stored, so that other Parquet readers understand it.
 fn as_stored(data_type: &DataType) -> DataType {
@@ -113,7 +121,8 @@ impl WriteShape {
         }
         let field = |field: &FieldRef| Field::new(field.name(), as_stored(field.data_type()), field.is_nullable());
         let schema = Schema::new(rows.fields().iter().map(field).collect::<Fields>());
-        if let Some(field) = schema.fields().iter().find(|field| !can_store(field.data_type())) {
+        let text = options.text_encoding()?;
+        if let Some(field) = schema.fields().iter().find(|field| text.is_none() && !can_store(field.data_type())) {
             return plan_err!(
                 "column \"{}\" is {}, which Parquet cannot hold; cast it, or leave it out",
                 field.name(),
@@ -138,6 +147,8 @@ impl WriteShape {
             partition_by,
             spellings: BTreeMap::new(),
             layout,
+            text,
+            physical: None,
         })
     }
 
@@ -193,8 +204,11 @@ impl WriteShape {
         if options.mode == WriteMode::OverwritePartitions && partition_by.is_empty() {
             return plan_err!("'{root}' has no partitions; to replace all of it, use 'mode' 'overwrite'");
         }
-        let stored =
-            (0..table.stored.fields().len()).filter(|column| same_folders || !partition_by.contains(column)).collect();
+        let in_files: HashSet<_> = names(&table.stored).collect();
+        let is_stored = |column: &usize| {
+            in_files.contains(schema.field(*column).name().as_str()) && (same_folders || !partition_by.contains(column))
+        };
+        let stored = (0..schema.fields().len()).filter(is_stored).collect();
 
         let (asked, mut layout) = (layout(&schema, &partition_by, options)?, table.layout.clone());
         let other_buckets =
@@ -214,7 +228,20 @@ impl WriteShape {
             layout = Layout::default();
         }
         layout.compression = asked.compression.or(layout.compression);
-        Ok(Self { schema, sources, stored, partition_by, spellings, layout })
+        Ok(Self { schema, sources, stored, partition_by, spellings, layout, text: None, physical: None })
+    }
+
+    /// Adds a stored column. No rows are written in this shape afterwards.
+    pub fn add_column(&mut self, field: &Field) -> Result<()> {
+        let added = Self::of_rows(&Schema::new(vec![field.clone()]), &WriteOptions::default())?.schema;
+        self.stored.push(self.schema.fields().len());
+        self.schema = Schema::new([&self.schema.fields()[..], added.fields()].concat());
+        Ok(())
+    }
+
+    /// The columns of the files, as they are written.
+    pub fn file_schema(&self) -> Result<Schema> {
+        self.physical.as_ref().map_or_else(|| Ok(self.schema.project(&self.stored)?), |physical| Ok(physical.0.clone()))
     }
 
     pub fn partition_fields(&self) -> Vec<FieldRef> {

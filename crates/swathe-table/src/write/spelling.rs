@@ -14,7 +14,7 @@ const DATE_LENGTH: usize = 10;
 
 /// How a partition column of text spells values of another type.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Spellings {
+pub(crate) struct Spellings {
     kind: ValueKind,
     /// The texts that are in use, by the value that they stand for.
     existing: BTreeMap<String, BTreeSet<String>>,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, StringArray, UInt32Array};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use datafusion::arrow::datatypes::DataType::Timestamp;
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::format::DEFAULT_CAST_OPTIONS;
 use datafusion::common::nested_struct::cast_column;
@@ -13,19 +14,18 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::parquet::arrow::arrow_writer::ArrowColumnChunk;
-use datafusion::parquet::basic::Compression;
+
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use datafusion::physical_plan::metrics::Count;
 use futures::TryStreamExt;
-use swathe_core::ErrorKind::{BadData, Conversion, LimitExceeded};
+use swathe_core::ErrorKind::{BadData, Conversion, InvalidInput, LimitExceeded};
 use swathe_core::buckets::buckets_of;
 
 use super::buffer::{RowGroupBuffer, size_of};
-use super::encoding::encode;
+use super::encoding::{Encoded, encode};
 use super::files::{FileWriters, Slot};
-use super::{Destination, StagedFile, options};
+use super::{Destination, StagedFile};
 use crate::hive;
 
 /// The memory for buffered rows, shared among a process's threads, and the least and most for each task.
@@ -34,18 +34,19 @@ const TASK_BUFFER_BYTES: (usize, usize) = (128 << 20, 512 << 20);
 /// The most pairs of a partition folder and a bucket that one task may write to.
 const MAX_SLOTS: usize = 100_000;
 const MAX_GROUP_ROWS: usize = 256 * 1024;
+const MAX_TEXT_ROWS: usize = 32 * 1024;
 const LEAST_GROUP_ROWS: usize = 128;
 /// Linux's limit.
 const MAX_NAME_BYTES: usize = 255;
 
-type Encoding = SpawnedTask<Result<Vec<ArrowColumnChunk>>>;
+type Encoding = SpawnedTask<Result<Encoded>>;
 
 pub(super) struct WriteTask {
     destination: Arc<Destination>,
     /// The schema of buffered rows, with every column, and the schema of the files.
     held: SchemaRef,
     stored: SchemaRef,
-    compression: Compression,
+
     /// Numbers the slots. `None` if there is one.
     numbering: Option<Box<dyn GroupValues>>,
     slots: Vec<Option<Slot>>,
@@ -89,9 +90,8 @@ impl WriteTask {
         };
         let memory = MemoryConsumer::new("WriteExec").with_can_spill(true).register(context.memory_pool());
         let scratch = context.runtime_env().disk_manager.temp_dir_paths().pop().unwrap_or_else(std::env::temp_dir);
-        let stored = Arc::new(shape.schema.project(&shape.stored)?);
+        let stored = Arc::new(shape.file_schema()?);
         Ok(Self {
-            compression: options::compression(shape.layout.compression.as_deref())?,
             slots: if numbering.is_none() { vec![Some(Slot::default())] } else { Vec::new() },
             numbering: numbering.transpose()?,
             files: FileWriters::new(Arc::clone(&destination), Arc::clone(&stored), &scratch)?,
@@ -122,13 +122,27 @@ impl WriteTask {
     }
 
     fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let column = |(field, source): (&Arc<Field>, &usize)| match batch.column(*source) {
-            column if column.data_type() == field.data_type() => Ok(Arc::clone(column)),
-            column => cast_column(column, field.data_type(), &DEFAULT_CAST_OPTIONS).map_err(|error| {
-                self.destination
-                    .target
-                    .cannot_write(Conversion, format!("column \"{}\": {}", field.name(), error.find_root().message()))
-            }),
+        let column = |(field, source): (&Arc<Field>, &usize)| {
+            let refused = |kind, why: &str| {
+                self.destination.target.cannot_write(kind, format!("column \"{}\": {why}", field.name()))
+            };
+            let (given, to) = (batch.column(*source), field.data_type());
+            if !field.is_nullable() && given.logical_null_count() > 0 {
+                return Err(refused(InvalidInput, "it is NOT NULL, and a row has a NULL in it"));
+            }
+            if given.data_type() == to {
+                return Ok(Arc::clone(given));
+            }
+            let converted = cast_column(given, to, &DEFAULT_CAST_OPTIONS)
+                .map_err(|error| refused(Conversion, &error.find_root().message()))?;
+            let drops_nanoseconds = matches!((given.data_type(), to), (Timestamp(TimeUnit::Nanosecond, _), Timestamp(unit, _)) if *unit != TimeUnit::Nanosecond);
+            if drops_nanoseconds && cast(&converted, given.data_type())? != Arc::clone(given) {
+                return Err(refused(
+                    Conversion,
+                    "a value has nanoseconds, which the table cannot hold; cast it to TIMESTAMP",
+                ));
+            }
+            Ok(converted)
         };
         let columns =
             self.held.fields().iter().zip(&self.destination.shape.sources).map(column).collect::<Result<_>>()?;
@@ -207,17 +221,17 @@ impl WriteTask {
             while left > 0 {
                 // Row groups of equal size, so that the last is not tiny.
                 let rows = left.div_ceil(left.div_ceil(self.group_rows(&batches[0])));
-                let (group, schema, compression) =
-                    (take_rows(&mut batches, rows), Arc::clone(&self.stored), self.compression);
+                let (group, schema, destination) =
+                    (take_rows(&mut batches, rows), Arc::clone(&self.stored), Arc::clone(&self.destination));
                 left -= rows;
                 if self.encoder_threads == 0 {
-                    self.append(slot, rows, encode(&schema, &group, compression)?).await?;
+                    self.append(slot, rows, encode(&destination.shape, &schema, &group)?).await?;
                     tokio::task::yield_now().await;
                 } else {
                     self.encoding.push_back((
                         slot,
                         rows,
-                        SpawnedTask::spawn(async move { encode(&schema, &group, compression) }),
+                        SpawnedTask::spawn(async move { encode(&destination.shape, &schema, &group) }),
                     ));
                     self.await_encoded(if self.row_bytes.is_some() { self.encoder_threads } else { 0 }).await?;
                 }
@@ -230,7 +244,10 @@ impl WriteTask {
     fn group_rows(&self, next: &RecordBatch) -> usize {
         let row_bytes = self.row_bytes.unwrap_or_else(|| size_of(next) as f64 / next.num_rows() as f64);
         let rows = self.destination.file_bytes.map_or(usize::MAX, |target| (target as f64 / 3.0 / row_bytes) as usize);
-        rows.clamp(LEAST_GROUP_ROWS, MAX_GROUP_ROWS * 5 / 4)
+        rows.clamp(
+            LEAST_GROUP_ROWS,
+            if self.destination.shape.text.is_some() { MAX_TEXT_ROWS } else { MAX_GROUP_ROWS * 5 / 4 },
+        )
     }
 
     async fn await_encoded(&mut self, most_left: usize) -> Result<()> {
@@ -243,9 +260,9 @@ impl WriteTask {
         Ok(())
     }
 
-    async fn append(&mut self, number: usize, rows: usize, columns: Vec<ArrowColumnChunk>) -> Result<()> {
+    async fn append(&mut self, number: usize, rows: usize, encoded: Encoded) -> Result<()> {
         let slot = self.slots[number].clone().unwrap_or_default();
-        self.row_bytes = Some(self.files.append(number, &slot, columns).await? as f64 / rows as f64);
+        self.row_bytes = Some(self.files.append(number, &slot, encoded, rows).await? as f64 / rows as f64);
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use swathe_ml::{Fit, ModelOptions, Split, Stored, Training};
+use swathe_ml::{Fit, ModelOptions, Scoring, Split, Stored, Training};
 
 use crate::session::StatementSource;
 use crate::{DataFrame, Execution, Result, Session};
@@ -67,8 +67,14 @@ impl DataFrame {
 
     /// Applies the features stored at `features` to these rows.
     pub async fn transform(self, features: impl AsRef<Path>) -> Result<Self> {
+        self.transform_keeping(features, &[]).await
+    }
+
+    /// The same, with the columns in `keep` before the features, so that they can be joined back.
+    pub async fn transform_keeping(self, features: impl AsRef<Path>, keep: &[&str]) -> Result<Self> {
+        let keep = Vec::from_iter(keep.iter().map(ToString::to_string));
         self.with_stored(text(features), |stored, state, rows| {
-            async move { stored.transform(&state, rows, false).await }.boxed()
+            async move { stored.transform(&state, rows, false, &keep).await }.boxed()
         })
         .await
     }
@@ -77,14 +83,23 @@ impl DataFrame {
     /// encodings.
     pub async fn transform_training(self, features: impl AsRef<Path>) -> Result<Self> {
         self.with_stored(text(features), |stored, state, rows| {
-            async move { stored.transform(&state, rows, true).await }.boxed()
+            async move { stored.transform(&state, rows, true, &[]).await }.boxed()
         })
         .await
     }
 
     /// Adds the column `prediction`, from the model stored at `model`.
     pub async fn predict(self, model: impl AsRef<Path>) -> Result<Self> {
-        self.with_stored(text(model), |stored, state, rows| async move { stored.predict(&state, rows).await }.boxed())
+        self.scored(text(model), Scoring::default()).await
+    }
+
+    /// The same, with a column `contributions` that has each feature's share of the prediction.
+    pub async fn predict_with_contributions(self, model: impl AsRef<Path>) -> Result<Self> {
+        self.scored(text(model), Scoring { contributions: true, ..Scoring::default() }).await
+    }
+
+    async fn scored(self, model: String, how: Scoring) -> Result<Self> {
+        self.with_stored(model, |stored, state, rows| async move { stored.predict(&state, rows, &how).await }.boxed())
             .await
     }
 
@@ -103,6 +118,12 @@ impl DataFrame {
 }
 
 impl Session {
+    /// A row for each choice of options that was tried for a model, the best first.
+    pub async fn cross_validation(&self, model: impl AsRef<Path>) -> Result<DataFrame> {
+        let model = text(model);
+        Ok(self.frame(self.threads().run(async move { Stored::open(&model)?.cross_validation() }).await?))
+    }
+
     /// A row for each of a model's features, the most important first.
     pub async fn feature_importance(&self, model: impl AsRef<Path>) -> Result<DataFrame> {
         let model = text(model);
@@ -130,6 +151,11 @@ impl CreateModel {
     /// One of the `OPTIONS`, such as `objective` or `rounds`.
     pub fn option(self, name: &str, value: impl ToString) -> Self {
         self.with(|training| training.options.set(name, &value.to_string()))
+    }
+
+    /// Tries each of `values` for an option, in every combination with other such options, and trains with the best.
+    pub fn search(self, name: &str, values: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.with(|training| training.options.search(name, values.into_iter().map(|value| value.to_string()).collect()))
     }
 
     /// Rows on which the metric is measured after each round.

@@ -1,6 +1,7 @@
 //! The lazy dataframe. Its methods build a logical plan, and those of one topic share a file.
 
 mod as_of;
+mod changes;
 mod checkpoint;
 mod cleaning;
 mod join;
@@ -14,7 +15,6 @@ mod write;
 
 use std::fmt;
 use std::io::Write;
-use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
@@ -30,10 +30,12 @@ use swathe_partition::{has_mark, take_marked};
 use swathe_table::find_name;
 
 pub use as_of::AsOf;
+pub use changes::{Merge, StoredTable};
 pub use join::JoinType;
 pub use learning::{CreateFeatures, CreateModel};
 pub use read_csv::CsvRead;
-pub use write::{Compression, ParquetWrite, WriteSummary};
+pub use sources::Version;
+pub use write::{Compression, ParquetWrite, TextWrite, WriteSummary};
 
 use crate::expr::{Expr, SortExpr, count, lit};
 use crate::session::StatementSource;
@@ -264,11 +266,6 @@ impl DataFrame {
             .next_batch()
             .await
             .map(drop)
-    }
-
-    /// Writes the rows as a Parquet table when awaited. A path that ends in `.parquet` becomes one file.
-    pub fn write_parquet(self, target: impl AsRef<Path>) -> ParquetWrite {
-        ParquetWrite::new(self, target.as_ref())
     }
 }
 

@@ -20,7 +20,7 @@ impl CsvRead {
     }
 
     fn with(self, name: &str, value: impl ToString) -> Self {
-        let set = |mut source: Source| Ok(source.csv.set(name, &value.to_string()).map(|()| source)?);
+        let set = |mut source: Source| Ok(source.set(name, &value.to_string()).map(|()| source)?);
         Self { source: self.source.and_then(set), ..self }
     }
 
@@ -97,6 +97,11 @@ impl CsvRead {
     /// Reads a row of empty cells as one of NULLs. That is the default only for a file of one column.
     pub fn keep_blank_rows(self, keep: bool) -> Self {
         self.with("keep_blank_rows", keep)
+    }
+
+    /// Passes over bad rows, and stores them in the table at `location` whenever the frame is run.
+    pub fn rejects(self, location: impl AsRef<Path>) -> Self {
+        self.with("rejects", location.as_ref().display())
     }
 
     /// Whether one file may be read by several tasks.

@@ -10,16 +10,28 @@ use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use futures::TryStreamExt;
 use swathe_sql::BoundStatement;
-use swathe_table::{FileTable, Format, at_one_moment};
+use swathe_table::{DeltaVersion, FileTable, Format, Source, at_one_moment};
 
 use crate::session::StatementSource;
 use crate::{CsvRead, DataFrame, Execution, Result, Session};
+
+/// Which version of a Delta table is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Version {
+    /// The one that is current when a query is run.
+    Latest,
+    /// The first is 0.
+    Number(u64),
+    /// The one that was current at this time.
+    At(std::time::SystemTime),
+}
 
 impl Session {
     /// Plans one statement. A query becomes a lazy dataframe. Any other statement runs now, and gives its result:
     /// the lines of an EXPLAIN, or else a dataframe with no rows.
     pub async fn sql(&self, sql: &str) -> Result<DataFrame> {
-        let (state, text) = (self.runner.context.state(), sql.to_string());
+        let (state, text) = (self.runner.binding_state(), sql.to_string());
         let statement =
             match self.threads().run(async move { at_one_moment(swathe_sql::plan(&state, &text)).await }).await? {
                 BoundStatement::Query(plan) => return Ok(self.frame(plan)),
@@ -44,9 +56,29 @@ impl Session {
         CsvRead::new(self, location.as_ref())
     }
 
-    /// Reads a JSON Lines file, folder or glob, which may be compressed.
+    /// Reads a JSON file, folder or glob, which may be compressed. A file is one array, or one object after another.
     pub async fn read_json(&self, location: impl AsRef<Path>) -> Result<DataFrame> {
         self.read_as(location.as_ref(), Format::Json).await
+    }
+
+    /// The same, but passes over bad rows, and stores them in the table at `rejects` whenever the frame is run.
+    pub async fn read_json_with_rejects(
+        &self,
+        location: impl AsRef<Path>,
+        rejects: impl AsRef<Path>,
+    ) -> Result<DataFrame> {
+        let source = Source::new(&location.as_ref().to_string_lossy(), Some(Format::Json));
+        self.read(Source { rejects: Some(rejects.as_ref().to_string_lossy().into()), ..source }).await
+    }
+
+    /// Reads a version of a Delta table. [`Self::read_parquet`] reads the latest too.
+    pub async fn read_delta(&self, location: impl AsRef<Path>, version: Version) -> Result<DataFrame> {
+        let version = match version {
+            Version::Latest => DeltaVersion::Latest,
+            Version::Number(number) => DeltaVersion::Number(number),
+            Version::At(time) => DeltaVersion::Time(chrono::DateTime::<chrono::Utc>::from(time).timestamp_millis()),
+        };
+        self.read(Source { delta: Some(version), ..Source::delta(&location.as_ref().to_string_lossy()) }).await
     }
 
     /// Reads Arrow IPC files or streams, from a file, folder or glob.
@@ -55,10 +87,10 @@ impl Session {
     }
 
     async fn read_as(&self, location: &Path, format: Format) -> Result<DataFrame> {
-        self.read(swathe_table::Source::new(&location.to_string_lossy(), Some(format))).await
+        self.read(Source::new(&location.to_string_lossy(), Some(format))).await
     }
 
-    pub(crate) async fn read(&self, source: swathe_table::Source) -> Result<DataFrame> {
+    pub(crate) async fn read(&self, source: Source) -> Result<DataFrame> {
         let (name, runtime) = (swathe_sql::alias_for(&source.location), self.runner.context.runtime_env());
         let table = self.threads().run(async move { FileTable::open(source, &runtime).await }).await?;
         self.scan(&name, Arc::new(table))

@@ -3,13 +3,14 @@ use std::path::Path;
 use bytesize::ByteSize;
 use datafusion::common::plan_datafusion_err;
 use futures::future::BoxFuture;
-use swathe_table::{SortKey, WriteMode, WriteOptions};
+use swathe_table::{SortKey, WriteFormat, WriteMode, WriteOptions};
 
 use crate::expr::{Expr, SortExpr};
 use crate::{DataFrame, Result};
 use swathe_sql::BoundStatement;
 
-/// A write that has not started, from [`DataFrame::write_parquet`]. Await it. It commits all of its rows or none,
+/// A write that has not started, from [`DataFrame::write_parquet`] or [`DataFrame::write_delta`]. Await it.
+/// It commits all of its rows or none,
 /// and fails if the target exists unless a mode says otherwise.
 #[derive(Debug)]
 #[must_use = "nothing is written until this is awaited"]
@@ -58,18 +59,71 @@ impl Compression {
 pub struct WriteSummary {
     /// The rows written, in all files.
     pub rows: u64,
-    /// The number of Parquet files written.
+    /// The number of files written.
     pub files: usize,
     /// The total size of those files.
     pub bytes: u64,
 }
 
+/// A write of CSV or JSON that has not started. Await it. Like a [`ParquetWrite`], it is all or nothing.
+#[derive(Debug)]
+#[must_use = "nothing is written until this is awaited"]
+pub struct TextWrite(Result<ParquetWrite>);
+
+impl DataFrame {
+    /// Writes the rows as a Parquet table when awaited. A path that ends in `.parquet` becomes one file.
+    pub fn write_parquet(self, target: impl AsRef<Path>) -> ParquetWrite {
+        ParquetWrite::new(self, target.as_ref(), WriteFormat::Parquet)
+    }
+
+    /// Writes the rows as a Delta table when awaited.
+    pub fn write_delta(self, target: impl AsRef<Path>) -> ParquetWrite {
+        ParquetWrite::new(self, target.as_ref(), WriteFormat::Delta)
+    }
+
+    /// Writes the rows as CSV when awaited. A path that ends in `/` becomes a folder, and `.gz` or `.zst` compresses a file.
+    pub fn write_csv(self, target: impl AsRef<Path>) -> TextWrite {
+        TextWrite(Ok(ParquetWrite::new(self, target.as_ref(), WriteFormat::Csv)))
+    }
+
+    /// Writes the rows as JSON when awaited: one array in a `.json` file, and else one object on each line.
+    pub fn write_json(self, target: impl AsRef<Path>) -> TextWrite {
+        TextWrite(Ok(ParquetWrite::new(self, target.as_ref(), WriteFormat::Json)))
+    }
+}
+
+impl TextWrite {
+    /// Sets an option of COPY, such as `delimiter`, `header`, `null` or `mode`.
+    pub fn option(self, name: &str, value: impl ToString) -> Self {
+        Self(self.0.and_then(|mut write| Ok(write.options.set(name, &value.to_string()).map(|()| write)?)))
+    }
+
+    /// Puts the rows in hive folders, by the columns with these names.
+    pub fn partition_by(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self(self.0.map(|write| write.partition_by(columns)))
+    }
+
+    /// Replaces what is at the target.
+    pub fn overwrite(self) -> Self {
+        Self(self.0.map(ParquetWrite::overwrite))
+    }
+}
+
+impl IntoFuture for TextWrite {
+    type Output = Result<WriteSummary>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move { self.0?.await })
+    }
+}
+
 impl ParquetWrite {
-    pub(crate) fn new(frame: DataFrame, target: &Path) -> Self {
+    fn new(frame: DataFrame, target: &Path, format: WriteFormat) -> Self {
         Self {
             frame,
             target: target.to_string_lossy().into_owned(),
-            options: WriteOptions::default(),
+            options: WriteOptions { format: Some(format), ..WriteOptions::default() },
             sort_by: Vec::new(),
         }
     }

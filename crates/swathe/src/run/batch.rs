@@ -11,7 +11,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use futures::TryStreamExt;
 use swathe_core::buffer::{BatchBuffer, Buffered};
 use swathe_core::failure;
-use swathe_sql::BoundStatement;
+use swathe_sql::{BoundStatement, ChangedTable};
 use swathe_table::{FileTable, MemoryTable, Source, WriteMode};
 
 use super::metrics::Tracker;
@@ -24,6 +24,20 @@ impl Drop for Undo<'_> {
     fn drop(&mut self) {
         // They met its constraints before.
         let _ = self.1.take().map(|earlier| self.0.write(earlier, true, &mut self.2));
+    }
+}
+
+fn memory_table_of(statement: &BoundStatement) -> Option<&MemoryTable> {
+    match statement {
+        BoundStatement::ChangeRows { table, .. } => Some(table),
+        BoundStatement::ChangeTable(change) => {
+            if let ChangedTable::Memory(table) = &change.table {
+                Some(table)
+            } else {
+                None
+            }
+        }
+        _ => None,
     }
 }
 
@@ -40,12 +54,12 @@ impl Runner {
                 let rows = self.rows_of_all(&runs, &target).await?;
                 self.run(BoundStatement::Copy { rows, target, options }, tracker).await.map(drop)
             }
-            BoundStatement::ChangeRows { table, .. } => {
+            first => {
+                let Some(table) = memory_table_of(&first) else { return self.in_turn(runs, tracker).await };
                 let _writer = table.lock_for_writing().await;
-                let mut undo = Undo(&table, Some(table.batches()), self.table_rows.as_ref().clone());
+                let mut undo = Undo(table, Some(table.batches()), self.table_rows.as_ref().clone());
                 self.in_turn(runs, tracker).await.map(|()| undo.1 = None)
             }
-            _ => self.in_turn(runs, tracker).await,
         }
     }
 
@@ -56,6 +70,8 @@ impl Runner {
             let own = tracker.part();
             if let BoundStatement::ChangeRows { table, change, rows } = &run {
                 self.change_locked_rows(table, *change, rows, &own).await?;
+            } else if let (BoundStatement::ChangeTable(change), Some(table)) = (&run, memory_table_of(&run)) {
+                self.merge_into_locked(table, change.as_ref().clone(), &own).await?;
             } else if let Some(mut batches) = swathe_table::at_one_moment(self.run(run, &own)).await? {
                 while let Some(batch) = batches.try_next().await? {
                     total += batch.num_rows() as u64;

@@ -64,7 +64,7 @@ impl Runner {
         let device =
             |gpu: Option<&str>| gpu.map_or("the CPU".to_string(), |name| format!("a GPU ({name}) and the CPU"));
         match route {
-            Route::Local { plan, placed, not_on_cluster } => {
+            Route::Local { plan, placed, not_on_cluster, .. } => {
                 let gpu = placed.as_ref().and_then(|_| self.engine.placement.device_name());
                 let mut lines = vec![format!("Runs in this process, on {}", device(gpu.as_deref()))];
                 lines.extend(not_on_cluster.iter().map(|reason| format!("Not on the cluster: {reason}")));

@@ -2,11 +2,11 @@
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::concat_batches;
+
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
-use futures::TryStreamExt;
+
 use swathe_core::{Device, fail};
 use swathe_ml::{Fit, Host, Training};
 use swathe_table::{WriteOptions, Written};
@@ -45,11 +45,7 @@ impl Host for StatementHost<'_> {
     }
 
     async fn collect(&self, plan: LogicalPlan) -> Result<RecordBatch> {
-        let own = self.tracker.part();
-        let batches = self.runner.query(&plan, &own).await?;
-        let (schema, batches) = (batches.schema(), batches.try_collect::<Vec<_>>().await?);
-        self.tracker.absorb(own);
-        Ok(concat_batches(&batches.first().map_or(schema, RecordBatch::schema), &batches)?)
+        self.runner.collect(&plan, self.tracker).await
     }
 
     async fn write(&self, plan: LogicalPlan, target: &str, options: WriteOptions) -> Result<Written> {

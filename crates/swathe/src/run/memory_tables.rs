@@ -38,6 +38,22 @@ impl Runner {
         Ok(())
     }
 
+    pub(super) async fn alter_table(
+        &self,
+        old: &MemoryTable,
+        new: NewTable,
+        sources: &[Option<usize>],
+        tracker: &Tracker,
+    ) -> Result<()> {
+        let _writer = old.lock_for_writing().await;
+        if let Some(rows) = &new.rows {
+            self.write_rows(&new.table, RowChange::Overwrite, rows, tracker).await?;
+        }
+        let table = Arc::new(old.alter(new.table, sources)?);
+        self.context.deregister_table(new.name.clone())?;
+        self.context.register_table(new.name, table).map(drop)
+    }
+
     pub(super) async fn change_rows(
         &self,
         table: &MemoryTable,
@@ -69,7 +85,7 @@ impl Runner {
     }
 
     /// Gives the number of rows that were added or changed. For an UPDATE or DELETE, a last column flags those.
-    async fn write_rows(
+    pub(super) async fn write_rows(
         &self,
         table: &MemoryTable,
         change: RowChange,

@@ -1,8 +1,9 @@
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytesize::ByteSize;
+use chrono::{DateTime, Utc};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use parking_lot::Mutex;
@@ -14,9 +15,9 @@ use swathe_core::{GpuUsage, Placed, Plan, StageMetrics, Usage, operators};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Metrics {
-    /// Rows returned, or written.
+    /// Rows returned, written or changed.
     pub rows: u64,
-    /// Parquet files that it wrote.
+    /// Files that it wrote.
     pub files: usize,
     /// The total size of those files.
     pub written_bytes: u64,
@@ -73,6 +74,8 @@ impl fmt::Display for Stage {
 pub(crate) struct Tracker {
     pub job: Mutex<JobLog>,
     pub state: Mutex<StatementState>,
+    /// The time that `now()` gives, in all of its queries. The first to be planned sets it.
+    pub started: Arc<OnceLock<DateTime<Utc>>>,
 }
 
 #[derive(Default)]
@@ -89,18 +92,20 @@ pub(crate) struct StatementState {
     local: Option<(Plan, Option<Arc<dyn Placed>>)>,
     /// Each scan of the local plan, and the rows that it is expected to read.
     scans: Vec<(Plan, usize)>,
+    /// The tables of files that it has read in this process.
+    pub tables: BTreeSet<String>,
     pub usage: Usage,
 }
 
 impl Tracker {
     /// `statement` is what a dashboard calls it.
     pub fn new(statement: String) -> Self {
-        Self { job: Mutex::new(JobLog::new(statement)), state: Mutex::default() }
+        Self { job: Mutex::new(JobLog::new(statement)), ..Self::default() }
     }
 
     /// A tracker for one query within this statement. Pass it to [`Self::absorb`] when the query has ended.
     pub fn part(&self) -> Self {
-        Self::new(self.job.lock().statement.clone())
+        Self { started: Arc::clone(&self.started), ..Self::new(self.job.lock().statement.clone()) }
     }
 
     /// Watches a plan that runs in this process.
@@ -131,7 +136,9 @@ impl Tracker {
     pub fn absorb(&self, part: Self) {
         part.finish();
         self.job.lock().absorb(part.job.into_inner());
-        self.state.lock().parts.push(part.state.into_inner().usage);
+        let (mut state, part) = (self.state.lock(), part.state.into_inner());
+        state.parts.push(part.usage);
+        state.tables.extend(part.tables);
     }
 
     pub fn fall_back(&self, reason: String) {

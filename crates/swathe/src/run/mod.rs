@@ -6,6 +6,7 @@
 mod batch;
 mod cached_tables;
 mod caching;
+mod changes;
 mod explain;
 mod host;
 mod kept_plans;
@@ -14,6 +15,7 @@ mod memory_tables;
 pub(crate) mod metrics;
 mod partition_count;
 mod planning;
+mod rejects;
 mod statement;
 mod watching;
 
@@ -27,7 +29,7 @@ use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
 use swathe_cluster::{Board, Client, Job};
 use swathe_core::buffer::BatchBuffer;
-use swathe_core::{Demand, Placed, Plan, describe, name_failed_file};
+use swathe_core::{Demand, Placed, Plan, describe, name_failed_file, scanned_tables};
 use swathe_partition::PartitionsExec;
 use swathe_plan::Engine;
 use swathe_plan::pipeline::{self, Output};
@@ -68,6 +70,7 @@ pub(crate) enum Route<'a> {
         placed: Option<Arc<dyn Placed>>,
         /// Why the session's cluster cannot run it.
         not_on_cluster: Option<String>,
+        tables: Vec<String>,
     },
     Cluster(&'a Client, Job),
 }
@@ -92,14 +95,15 @@ impl Runner {
             },
             None => None,
         };
-        let config = self.context.copied_config();
+        let (config, tables) = (self.context.copied_config(), scanned_tables(&plan));
         let (plan, placed) = pipeline::for_device(&self.engine, &plan, Output::OneStream, demand, config.options())?;
-        Ok(Route::Local { plan, placed, not_on_cluster })
+        Ok(Route::Local { plan, placed, not_on_cluster, tables })
     }
 
     pub async fn start(&self, route: &Route<'_>, tracker: &Tracker) -> Result<SendableRecordBatchStream> {
         match route {
-            Route::Local { plan, placed, .. } => {
+            Route::Local { plan, placed, tables, .. } => {
+                tracker.state.lock().tables.extend(tables.iter().cloned());
                 tracker.follow(Arc::clone(plan), placed.clone());
                 let (batches, plan) = (execute_stream(Arc::clone(plan), self.context.task_ctx())?, Arc::clone(plan));
                 let schema = plan.schema();

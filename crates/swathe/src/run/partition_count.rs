@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
-use swathe_table::FileTable;
+use swathe_table::{FileTable, TargetScan};
 
 use super::Runner;
 use crate::limits::MAX_PARTITIONS;
@@ -51,6 +51,9 @@ impl Runner {
                 && let Ok(table) = source_as_provider(&scan.source)
             {
                 tables.extend(table.downcast_ref::<FileTable>().map(|table| (table.identity(), table.bytes())));
+                tables.extend(
+                    table.downcast_ref::<TargetScan>().map(|files| (scan.table_name.to_string(), files.bytes())),
+                );
             }
             Ok(TreeNodeRecursion::Continue)
         });

@@ -43,6 +43,7 @@ impl<'a> Planning<'a> {
         swathe_sql::limits::check_plan(plan)?;
         let (host, mut state) = (StatementHost { runner, tracker }, runner.context.state());
         state.config_mut().options_mut().execution.target_partitions = runner.partitions_for(plan);
+        state.execution_props_mut().query_execution_start_time = Some(*tracker.started.get_or_init(chrono::Utc::now));
         if runner.cluster.is_some() {
             swathe_partition::check_functions(&host, &state, plan).await?;
         }

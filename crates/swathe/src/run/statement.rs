@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::concat_batches;
 use datafusion::common::TableReference;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use swathe_core::{Error, ErrorKind, Plan};
 use swathe_partition::Root;
-use swathe_sql::{BoundStatement, PreparedStatements, SessionChange};
+use swathe_sql::{BoundStatement, PreparedStatements, Previews, SessionChange};
 use swathe_table::{Write, WriteOptions, Written, at_one_moment};
 use tokio::task::block_in_place;
 
@@ -25,6 +28,7 @@ impl Runner {
             tracker.report(0, "done".into());
             None
         };
+        self.set_rejects_aside(&statement, tracker).boxed().await?;
         match statement {
             BoundStatement::Query(plan) => self.query(&plan, tracker).await.map(Some),
             BoundStatement::Copy { rows, target, options } => {
@@ -42,6 +46,11 @@ impl Runner {
             BoundStatement::ChangeRows { table, change, rows } => {
                 self.change_rows(&table, change, &rows, tracker).await.map(|()| None)
             }
+            BoundStatement::ChangeTable(change) => self.change_table(*change, tracker).boxed().await.map(|()| None),
+            BoundStatement::Maintain(table, work) => self.maintain(&table, work, tracker).boxed().await.map(|()| None),
+            BoundStatement::AlterTable { old, new, sources } => {
+                self.alter_table(&old, *new, &sources, tracker).await.map(done)
+            }
             BoundStatement::CreateIndex { table, key } => key.map_or(Ok(()), |key| table.add_key(key)).map(done),
             BoundStatement::ChangeSession(change) => self.change_session(change).map(done),
             BoundStatement::Command(plan) => self.command(plan, tracker).await.map(|()| None),
@@ -50,6 +59,22 @@ impl Runner {
 
     pub async fn query(&self, plan: &LogicalPlan, tracker: &Tracker) -> Result<SendableRecordBatchStream> {
         self.start(&self.route(self.query_plan(plan, tracker).await?)?, tracker).await
+    }
+
+    /// Runs one query of a statement, and returns all its rows.
+    pub async fn collect(&self, plan: &LogicalPlan, tracker: &Tracker) -> Result<RecordBatch> {
+        let own = tracker.part();
+        let batches = self.query(plan, &own).await?;
+        let (schema, batches) = (batches.schema(), batches.try_collect::<Vec<_>>().await?);
+        tracker.absorb(own);
+        Ok(concat_batches(&batches.first().map_or(schema, RecordBatch::schema), &batches)?)
+    }
+
+    /// The state in which to bind a statement. It lets the binder run queries.
+    pub fn binding_state(self: &Arc<Self>) -> SessionState {
+        let mut state = self.context.state();
+        state.config_mut().set_extension(Arc::new(Arc::clone(self) as Arc<dyn Previews>));
+        state
     }
 
     pub async fn plan_write(
@@ -123,6 +148,13 @@ impl Runner {
             (false, Ok(false)) => cause.with_kind(ErrorKind::NotFound).into(),
             _ => error,
         }
+    }
+}
+
+#[async_trait]
+impl Previews for Runner {
+    async fn rows(&self, plan: LogicalPlan) -> Result<RecordBatch> {
+        self.collect(&plan, &Tracker::new("The values of a PIVOT".into())).await
     }
 }
 

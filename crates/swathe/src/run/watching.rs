@@ -20,12 +20,16 @@ impl Runner {
         let outcome = loop {
             match tokio::time::timeout(UPDATE_INTERVAL, &mut work).await {
                 Ok(outcome) => break outcome,
-                Err(_) => job.update(tracker.progress()),
+                Err(_) => {
+                    job.update(tracker.progress());
+                    job.name_tables(tracker.state.lock().tables.iter());
+                }
             }
         };
         tracker.finish();
         let ending = outcome.as_ref().map_or_else(|error| Ending::Failed(describe(error)), |()| Ending::Finished);
         let state = tracker.state.lock();
+        job.name_tables(state.tables.iter());
         job.end(ending, state.rows, state.usage.clone());
         outcome
     }

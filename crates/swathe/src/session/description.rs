@@ -42,7 +42,7 @@ pub struct Description {
 impl Description {
     /// Describes `sql`. If it cannot be planned without its parameters' values, errors wait until it runs.
     pub async fn of(session: &Session, sql: &str) -> crate::Result<Self> {
-        let (state, sql) = (session.runner.context.state(), sql.to_string());
+        let (state, sql) = (session.runner.binding_state(), sql.to_string());
         let describe = async move {
             let mut tokens = swathe_sql::script::tokenize(&sql)?;
             let count = positional::number(&mut tokens)?;

@@ -109,7 +109,7 @@ impl Execution {
 }
 
 async fn produce(
-    runner: &Runner,
+    runner: &Arc<Runner>,
     work: StatementSource,
     tracker: &Tracker,
     sender: &mpsc::Sender<Result<RecordBatch>>,
@@ -124,13 +124,13 @@ async fn produce(
 }
 
 async fn attempt(
-    runner: &Runner,
+    runner: &Arc<Runner>,
     work: StatementSource,
     tracker: &Tracker,
     sender: &mpsc::Sender<Result<RecordBatch>>,
 ) -> datafusion::error::Result<()> {
     let bound = match work {
-        StatementSource::Sql(sql) => swathe_sql::plan(&runner.context.state(), &sql).await?,
+        StatementSource::Sql(sql) => swathe_sql::plan(&runner.binding_state(), &sql).await?,
         StatementSource::Bound(bound, _) => *bound,
         StatementSource::Batch(runs, _) => return runner.run_batch(runs, tracker).boxed().await,
     };

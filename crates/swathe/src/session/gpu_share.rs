@@ -37,7 +37,7 @@ pub struct GpuShare {
 pub async fn gpu_share(session: &Session, sql: &str) -> Result<GpuShare> {
     let (runner, sql) = (Arc::clone(&session.runner), sql.to_string());
     let work = async move {
-        let Some(rows) = query_of(&runner, swathe_sql::plan(&runner.context.state(), &sql).await?).await? else {
+        let Some(rows) = query_of(&runner, swathe_sql::plan(&runner.binding_state(), &sql).await?).await? else {
             return Ok(GpuShare::default());
         };
         let tracker = Tracker::default();

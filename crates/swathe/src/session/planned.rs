@@ -30,7 +30,7 @@ fn tokens_for(sql: &str, runs: &[Vec<ScalarValue>]) -> datafusion::error::Result
 impl Planned {
     /// Plans `sql`, with `values` for `?`, or for `$1`, `$2` and so on.
     pub async fn new(session: &Session, sql: &str, values: Vec<ScalarValue>) -> Result<Self> {
-        let (state, sql) = (session.runner.context.state(), sql.to_string());
+        let (state, sql) = (session.runner.binding_state(), sql.to_string());
         let plan = async move {
             let tokens = positional::bind(&tokens_for(&sql, std::slice::from_ref(&values))?, &values)?;
             let statement = at_one_moment(swathe_sql::plan_named(&state, tokens)).await?;
@@ -43,7 +43,7 @@ impl Planned {
     /// Plans `sql` to run with each of `runs` for its values, and to give no rows. Rows that they append to one table are
     /// one commit, and a table in memory gets all of their changes or none.
     pub async fn batch(session: &Session, sql: &str, runs: Vec<Vec<ScalarValue>>) -> Result<Self> {
-        let (state, sql) = (session.runner.context.state(), sql.to_string());
+        let (state, sql) = (session.runner.binding_state(), sql.to_string());
         let plan = async move {
             let (tokens, mut bound) = (tokens_for(&sql, &runs)?, Vec::new());
             if !runs.is_empty()

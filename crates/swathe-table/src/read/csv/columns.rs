@@ -8,7 +8,6 @@ use datafusion::arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
     Int64Type, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
 };
-use datafusion::error::{DataFusionError, Result};
 
 use super::CsvFile;
 use super::rows::Block;
@@ -32,6 +31,13 @@ pub(super) struct ColumnReader {
     is_declared: bool,
 }
 
+/// A cell that is not of its column's type.
+pub(super) struct BadCell {
+    pub offset: u64,
+    /// What follows the line's number in a message.
+    pub what: String,
+}
+
 impl ColumnReader {
     pub fn new(
         file: &Arc<CsvFile>,
@@ -52,7 +58,7 @@ impl ColumnReader {
         }
     }
 
-    pub fn read(&self, block: &Block) -> Result<ArrayRef> {
+    pub fn read(&self, block: &Block) -> Result<ArrayRef, BadCell> {
         let has_zone = matches!(self.data_type, DataType::Timestamp(_, Some(_)));
         let moment = |text: &str| {
             self.dates
@@ -88,7 +94,7 @@ impl ColumnReader {
                         .or_else(|| ["0", "1"].contains(&text).then_some(text == "1").filter(|_| self.is_declared))
                 };
                 let values = block.column(self.position).map(|cell| self.value(block, cell, truth));
-                Ok(Arc::new(values.collect::<Result<BooleanArray>>()?))
+                Ok(Arc::new(values.collect::<Result<BooleanArray, _>>()?))
             }
             _ => Ok(self.texts(block)),
         }
@@ -113,7 +119,7 @@ impl ColumnReader {
         &self,
         block: &Block,
         parse: impl Fn(&str) -> Option<T::Native>,
-    ) -> Result<ArrayRef> {
+    ) -> Result<ArrayRef, BadCell> {
         let is_label = |text: &str| values::is_label(text) && !self.is_declared;
         let mut plain = String::new();
         match self.point {
@@ -128,7 +134,7 @@ impl ColumnReader {
         &self,
         block: &Block,
         mut parse: impl FnMut(&str) -> Option<T::Native>,
-    ) -> Result<ArrayRef> {
+    ) -> Result<ArrayRef, BadCell> {
         let (mut values, mut nulls) = (Vec::with_capacity(block.rows()), NullBufferBuilder::new(block.rows()));
         let may_be_given_null = self.file.null_values.is_some();
         for cell in block.column(self.position) {
@@ -141,7 +147,12 @@ impl ColumnReader {
         Ok(Arc::new(PrimitiveArray::<T>::new(values.into(), nulls.finish()).with_data_type(self.data_type.clone())))
     }
 
-    fn value<T>(&self, block: &Block, cell: Cell, mut parse: impl FnMut(&str) -> Option<T>) -> Result<Option<T>> {
+    fn value<T>(
+        &self,
+        block: &Block,
+        cell: Cell,
+        mut parse: impl FnMut(&str) -> Option<T>,
+    ) -> Result<Option<T>, BadCell> {
         let text = block.text[cell.start as usize..cell.end as usize].trim();
         if self.file.is_null(text) {
             return Ok(None);
@@ -150,7 +161,7 @@ impl ColumnReader {
     }
 
     #[cold]
-    fn type_mismatch(&self, offset: u64, text: &str) -> DataFusionError {
+    fn type_mismatch(&self, offset: u64, text: &str) -> BadCell {
         let (shown, data_type) = (shown(text), &self.data_type);
         let what = match self.is_declared {
             true => format!(
@@ -161,6 +172,6 @@ impl ColumnReader {
                 super::header::distinct_names(&self.file.names)[self.position]
             ),
         };
-        self.file.error_at(offset, self.position, &what)
+        BadCell { offset, what: self.file.in_column(self.position, &what) }
     }
 }

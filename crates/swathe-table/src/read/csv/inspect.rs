@@ -12,9 +12,11 @@ use rayon::prelude::*;
 use super::rows::RowReader;
 use super::types::{InferredType, Spelling, TypeEvidence, TypeInference};
 use super::{CsvFile, CsvOptions, CsvTable, footer, header, options};
+use crate::read::bad_rows::{Rejected, check_count};
 use crate::read::numbers::NumberRange;
 use crate::read::text::TextFile;
 use crate::read::text_cause::{Example, TextCause, TextReason};
+use crate::read::{Decoder, FormatDecoder, Inspected};
 use crate::schema::{find_name, wider};
 use crate::store::{ListedFile, Place};
 
@@ -28,22 +30,21 @@ const PIECE_BYTES: u64 = 4 << 20;
 const COMPRESSION_RATIO: u64 = 4;
 const BLOCK_ROWS: usize = 4096;
 
-/// For each file, or `None` if it is empty.
-type RowEstimates = Vec<Option<u64>>;
-
 struct SampledFile {
     file: CsvFile,
     columns: Vec<TypeEvidence>,
     /// Whether each column has any text at all, be it only `NA`.
     filled: Vec<bool>,
     rows: u64,
+    rejected: Vec<Rejected>,
 }
 
 pub(in crate::read) fn inspect(
     root: &Place,
     listed: &[ListedFile],
     options: &CsvOptions,
-) -> Result<(Schema, RowEstimates, CsvTable, Vec<TextCause>)> {
+    rejects: bool,
+) -> Result<Inspected> {
     let (inference, total) = (TypeInference::new(options), listed.iter().map(|file| file.size).sum::<u64>());
     let one = |file: &ListedFile| {
         let text = TextFile::open(file.place(root), file.size, options.encoding.as_deref())?;
@@ -53,17 +54,34 @@ pub(in crate::read) fn inspect(
             true => share(WHOLE_BYTES),
             false => share(SAMPLE_BYTES),
         };
-        sample(text, budget.max(WINDOW_BYTES / 4), options, &inference)
+        sample(text, budget.max(WINDOW_BYTES / 4), options, &inference, rejects)
     };
     let files: Vec<Result<_>> = listed.par_iter().map(one).collect();
-    let files: Vec<Option<SampledFile>> = files.into_iter().collect::<Result<_>>()?;
+    let mut files: Vec<Option<SampledFile>> = files.into_iter().collect::<Result<_>>()?;
+    let mut rejected: Vec<_> = files.iter_mut().flatten().flat_map(|file| std::mem::take(&mut file.rejected)).collect();
     let rows = files.iter().map(|file| file.as_ref().map(|file| file.rows)).collect();
     let files = listed.iter().zip(files).filter_map(|(listed, file)| Some((listed.path.clone(), file?))).collect();
-    let (schema, table, causes) = merge_samples(root, files, options, &inference)?;
-    Ok((schema, rows, table, causes))
+    let (schema, mut table, text_causes) = merge_samples(root, files, options, &inference)?;
+    if rejects {
+        let mistyped = |(path, file): (&String, &CsvFile)| Ok((path.clone(), table.mistyped(file, &schema)?));
+        let mut mistyped: HashMap<_, _> = table.files.par_iter().map(mistyped).collect::<Result<_>>()?;
+        for (path, file) in &mut table.files {
+            rejected.extend(file.text.reject(mistyped.remove(path).unwrap_or_default())?);
+        }
+        check_count(root, rejected.len())?;
+        rejected.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
+    }
+    let decoder = Decoder { text_causes, rejected, ..Decoder::new(root, FormatDecoder::Csv(table)) };
+    Ok(Inspected { schema: Arc::new(schema), rows, decoder })
 }
 
-fn sample(text: TextFile, budget: u64, options: &CsvOptions, inference: &TypeInference) -> Result<Option<SampledFile>> {
+fn sample(
+    text: TextFile,
+    budget: u64,
+    options: &CsvOptions,
+    inference: &TypeInference,
+    rejects: bool,
+) -> Result<Option<SampledFile>> {
     let Some(header) = header::read(&text, options, inference)? else { return Ok(None) };
     let (size, width) = (text.size, header.names.len());
     let rows = size * if text.is_plain() { 1 } else { COMPRESSION_RATIO } / header.row_bytes;
@@ -71,7 +89,7 @@ fn sample(text: TextFile, budget: u64, options: &CsvOptions, inference: &TypeInf
     if width == 1 && options.keep_blank_rows.is_none() {
         footer::check_blank_end(&text, header.rows..end)?;
     }
-    let file = Arc::new(CsvFile {
+    let mut file = Arc::new(CsvFile {
         end,
         text,
         syntax: header.syntax,
@@ -84,6 +102,11 @@ fn sample(text: TextFile, budget: u64, options: &CsvOptions, inference: &TypeInf
         doubts_quotes: options.quote.is_none() && options.escape.is_none() && b"\t|".contains(&header.syntax.delimiter),
         in_one_piece: options.in_one_piece,
     });
+    let mut rejected = Vec::new();
+    if rejects {
+        let malformed = RowReader::open(&file, 0..size)?.malformed()?;
+        rejected = Arc::make_mut(&mut file).text.reject(malformed)?;
+    }
     let is_whole = budget >= size;
     let windows: Vec<Range<u64>> = match (budget / WINDOW_BYTES).max(2) {
         _ if !file.can_split() => std::iter::once(0..size).collect(),
@@ -133,7 +156,7 @@ fn sample(text: TextFile, budget: u64, options: &CsvOptions, inference: &TypeInf
         columns.iter_mut().zip(&more).for_each(|(column, more)| column.merge(more));
         filled.iter_mut().zip(more_filled).for_each(|(filled, more)| *filled |= more);
     }
-    Ok(Some(SampledFile { file: Arc::unwrap_or_clone(file), columns, filled, rows }))
+    Ok(Some(SampledFile { file: Arc::unwrap_or_clone(file), columns, filled, rows, rejected }))
 }
 
 /// Matches the files' columns by name, ignoring letter case where that is unambiguous.

@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
-use datafusion::arrow::datatypes::FieldRef;
+use datafusion::arrow::datatypes::{FieldRef, Schema};
 use datafusion::error::Result;
 use serde::{Deserialize, Serialize};
 use swathe_core::ErrorKind::Internal;
@@ -26,12 +26,16 @@ use swathe_core::ErrorKind::Internal;
 pub(super) use inspect::inspect;
 pub use options::CsvOptions;
 
+use super::bad_rows::{BadRow, check_count};
 use super::text::TextFile;
 use super::{Batches, FilePiece};
 use columns::ColumnReader;
-use rows::RowReader;
+use rows::{Block, RowReader};
 use syntax::Syntax;
 use types::Spelling;
+
+/// If one of so many rows has a bad cell, each of them is read again alone.
+const CHECKED_ROWS: usize = 1024;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct CsvTable {
@@ -81,19 +85,45 @@ impl CsvFile {
 
 impl CsvTable {
     pub fn only(&self, paths: &HashSet<String>) -> Self {
-        let files = paths.iter().filter_map(|path| Some((path.clone(), self.files.get(path)?.clone()))).collect();
-        Self { files, declared: self.declared.clone(), ambiguities: BTreeMap::new() }
+        Self { files: super::only(&self.files, paths), declared: self.declared.clone(), ambiguities: BTreeMap::new() }
+    }
+
+    /// `None` if `file` lacks that column of the table.
+    fn reader(&self, file: &Arc<CsvFile>, column: usize, field: &FieldRef) -> Option<ColumnReader> {
+        let (position, spelling) = file.columns.get(&column)?;
+        Some(ColumnReader::new(file, *position, spelling, field.data_type(), self.declared.contains(&column)))
+    }
+
+    /// The rows of `file` that have a cell which is not of its type in `schema`.
+    fn mistyped(&self, file: &CsvFile, schema: &Schema) -> Result<Vec<BadRow>> {
+        let file = Arc::new(file.clone());
+        let typed = schema.fields().iter().enumerate().filter(|(_, field)| !field.data_type().is_string());
+        // An ambiguous column is no fault of its rows.
+        let readers = typed.filter(|(column, _)| !self.ambiguities.contains_key(column));
+        let readers: Vec<_> = readers.filter_map(|(column, field)| self.reader(&file, column, field)).collect();
+        let (mut rows, mut bad) = (RowReader::open(&file, 0..file.text.size)?, Vec::new());
+        while let Some(block) = rows.next(CHECKED_ROWS)? {
+            let failing: Vec<_> = readers.iter().filter(|reader| reader.read(&block).is_err()).collect();
+            for cells in block.cells.chunks_exact(block.width).filter(|_| !failing.is_empty()) {
+                let Some(cell) = failing.iter().find_map(|reader| reader.read(&Block { cells, ..block }).err()) else {
+                    continue;
+                };
+                let bytes = block.text.as_bytes();
+                let start = memchr::memrchr2(b'\n', b'\r', &bytes[..cells[0].start as usize]).map_or(0, |end| end + 1);
+                let end = file.syntax.record(bytes, start, true, &mut Vec::new()).unwrap_or(bytes.len());
+                bad.push(BadRow::new(block.offset + start as u64..block.offset + end as u64, &cell.what));
+            }
+            check_count(&file.text.file, bad.len())?;
+        }
+        Ok(bad)
     }
 
     pub fn read(&self, path: &str, piece: FilePiece) -> Result<Batches> {
         let file = Arc::new(
             self.files.get(path).ok_or_else(|| piece.file.cannot_read(Internal, "it is not in the plan"))?.clone(),
         );
-        let reader = |(column, field): (&usize, &FieldRef)| {
-            let (position, spelling) = file.columns.get(column)?;
-            Some(ColumnReader::new(&file, *position, spelling, field.data_type(), self.declared.contains(column)))
-        };
-        let readers: Vec<_> = piece.columns.iter().zip(piece.schema.fields()).map(reader).collect();
+        let columns = piece.columns.iter().zip(piece.schema.fields());
+        let readers: Vec<_> = columns.map(|(column, field)| self.reader(&file, *column, field)).collect();
         // A column with no name was left out because the sample had nothing in it.
         let kept: HashSet<_> = file.columns.values().map(|(position, _)| *position).collect();
         let left_out: Vec<_> = (0..file.names.len()).filter(|position| !kept.contains(position)).collect();
@@ -113,6 +143,7 @@ impl CsvTable {
                 reader
                     .as_ref()
                     .map_or_else(|| Ok(new_null_array(field.data_type(), block.rows())), |reader| reader.read(&block))
+                    .map_err(|cell| file.text.error_at(cell.offset, cell.what))
             };
             let columns = readers.iter().zip(piece.schema.fields()).map(column).collect::<Result<_>>()?;
             let count = RecordBatchOptions::new().with_row_count(Some(block.rows()));

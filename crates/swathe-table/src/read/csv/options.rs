@@ -8,7 +8,7 @@ use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 
 const NAMES: &str = "delimiter, quote, escape, header, skip_rows, skip_footer, encoding, null_values, decimal, date_format, types, \
-                     all_text, sample_all, pad_rows, keep_blank_rows and parallel";
+                     all_text, sample_all, pad_rows, keep_blank_rows, parallel and rejects";
 
 /// The options that the user gave for CSV files. The rest are inferred.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -53,11 +53,11 @@ impl CsvOptions {
             return Ok(());
         }
         match name.to_ascii_lowercase().as_str() {
-            "delimiter" => self.delimiter = Some(character()?),
+            "delimiter" | "delim" | "sep" => self.delimiter = Some(character()?),
             "quote" => self.quote = Some(if value.is_empty() { Vec::new() } else { vec![character()?] }),
             "escape" => self.escape = Some(character()?),
             "header" => self.header = Some(flag()?),
-            "skip_rows" => self.skip_rows = Some(value.parse().map_err(|_| invalid("a number of lines"))?),
+            "skip_rows" | "skip" => self.skip_rows = Some(value.parse().map_err(|_| invalid("a number of lines"))?),
             "skip_footer" => self.skip_footer = Some(value.parse().map_err(|_| invalid("a number of lines"))?),
             "encoding" => {
                 let label = if value.eq_ignore_ascii_case("latin-1") { "latin1" } else { value };
@@ -75,7 +75,7 @@ impl CsvOptions {
             }
             "date_format" => return Err(invalid("a pattern such as '%d/%m/%Y'")),
             "types" => return Err(invalid("a type for each of some columns, as in {'zip': 'VARCHAR'}")),
-            "all_text" => self.all_text = flag()?,
+            "all_text" | "all_varchar" => self.all_text = flag()?,
             "sample_all" => self.sample_all = flag()?,
             "pad_rows" => self.pad_rows = flag()?,
             "keep_blank_rows" => self.keep_blank_rows = Some(flag()?),

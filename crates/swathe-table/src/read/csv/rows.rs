@@ -8,6 +8,7 @@ use datafusion::error::{DataFusionError, Result};
 
 use super::CsvFile;
 use super::syntax::{Cell, Quoting, RecordError, break_length};
+use crate::read::bad_rows::{BadRow, check_count};
 use crate::read::text::MAX_ROW_BYTES;
 
 const BLOCK_BYTES: usize = 1 << 20;
@@ -88,13 +89,7 @@ impl RowReader {
             let cell = self.cells.iter().position(|cell| cell.end as usize > at).unwrap_or(0);
             self.file.error_at(offset + at as u64, cell % width, what)
         };
-        let text = simdutf8::compat::from_utf8(bytes).map_err(|error| at(error.valid_up_to(), NOT_UTF8))?;
-        // The decoder puts this character for bytes that are none of its encoding's.
-        if let Some(encoding) = &self.file.text.encoding
-            && let Some(replaced) = text.find('\u{fffd}')
-        {
-            return Err(at(replaced, &format!("it is not {encoding}; give read_csv another encoding")));
-        }
+        let text = self.file.decoded(bytes).map_err(|(offset, what)| at(offset, &what))?;
         self.used += length;
         self.offset += length as u64;
         Ok(Some(Block { text, offset, cells: &self.cells, width }))
@@ -118,39 +113,67 @@ impl RowReader {
         cells.clear();
         while at < bytes.len() && cells.len() < most_rows * width {
             let first = cells.len();
-            let end = match file.syntax.record(bytes, at, self.ended, cells) {
-                Ok(end) => end,
-                Err(RecordError::More) => {
-                    cells.truncate(first);
-                    break;
+            match file.row(bytes, at, self.ended, cells) {
+                Ok(None) => break,
+                Ok(Some(end)) => {
+                    if !file.text.rejected.is_empty() && file.text.is_rejected(self.offset + at as u64) {
+                        cells.truncate(first);
+                    }
+                    at = end;
                 }
-                Err(RecordError::Unclosed(at)) if self.has_next_range => {
-                    return Err(file.text.error_at(self.offset + at as u64, format!(": {CANNOT_SPLIT}")));
+                Err(fault) => {
+                    let what =
+                        if fault.is_unclosed && self.has_next_range { format!(": {CANNOT_SPLIT}") } else { fault.what };
+                    return Err(file.text.error_at(self.offset + fault.at as u64, what));
                 }
-                Err(cut @ (RecordError::Unclosed(at) | RecordError::AfterQuote(at))) => {
-                    return Err(file.text.error_at(
-                        self.offset + at as u64,
-                        describe_record_error(cut, cells.len() - first, Some(file)),
-                    ));
-                }
-            };
-            if file.doubts_quotes
-                && let Some(column) = file.lone_quote(bytes, at..end, &cells[first..])
-            {
-                return Err(file.error_at(self.offset + u64::from(cells[first + column].start), column, LONE_QUOTE));
             }
-            if file.is_skipped(bytes, &cells[first..]) {
-                cells.truncate(first);
-            } else if cells.len() - first != width {
-                if !file.can_fit(bytes, &cells[first..]) {
-                    return Err(file.wrong_width(self.offset + at as u64, cells.len() - first));
-                }
-                cells.resize(first + width, Cell { start: at as u32, end: at as u32, quoting: Quoting::None });
-            }
-            at = end;
         }
         Ok(at)
     }
+
+    /// Reads to the end, and gives the rows that [`Self::next`] would fail on.
+    pub fn malformed(mut self) -> Result<Vec<BadRow>> {
+        let mut bad = Vec::new();
+        while !self.ended || self.used < self.buffer.len() {
+            self.cells.clear();
+            let (file, bytes) = (&*self.file, &self.buffer[self.used..]);
+            // A stray quote spoils its own line only.
+            let first_line = || memchr::memchr2(b'\n', b'\r', bytes).map(|end| end + break_length(&bytes[end..]));
+            let row = if bytes.is_empty() { Ok(None) } else { file.row(bytes, 0, self.ended, &mut self.cells) };
+            let (length, fault) = match row {
+                Ok(Some(end)) => (end, file.decoded(&bytes[..end]).err().map(|(_, what)| what)),
+                Ok(None) => match first_line().filter(|_| bytes.len() > MAX_ROW_BYTES) {
+                    Some(end) => (end, Some(describe_record_error(RecordError::More, 0, None))),
+                    None => {
+                        self.fill()?;
+                        continue;
+                    }
+                },
+                Err(fault) => match fault.end.or_else(first_line).or(self.ended.then_some(bytes.len())) {
+                    Some(end) => (end, Some(fault.what)),
+                    None => {
+                        self.fill()?;
+                        continue;
+                    }
+                },
+            };
+            bad.extend(fault.map(|fault| BadRow::new(self.offset..self.offset + length as u64, &fault)));
+            check_count(&file.text.file, bad.len())?;
+            self.used += length;
+            self.offset += length as u64;
+        }
+        Ok(bad)
+    }
+}
+
+/// Why some bytes are no row.
+struct RowFault {
+    at: usize,
+    /// Where the row ends, unless its quotes leave that in doubt.
+    end: Option<usize>,
+    is_unclosed: bool,
+    /// What follows the line's number in a message.
+    what: String,
 }
 
 const CANNOT_SPLIT: &str = "a quote is still open where the next piece of the file seems to start; close it, or give read_csv parallel => false";
@@ -159,6 +182,49 @@ pub(super) const NOT_UTF8: &str =
     "the text is not UTF-8; give read_csv the encoding that the file was saved in, as encoding => 'NAME'";
 
 impl CsvFile {
+    /// Adds a cell for each column from the row that starts at `at`, unless it is skipped, and gives the start of the next.
+    /// `None` if it goes on after `bytes`.
+    #[inline]
+    fn row(&self, bytes: &[u8], at: usize, last: bool, cells: &mut Vec<Cell>) -> Result<Option<usize>, Box<RowFault>> {
+        let (first, width) = (cells.len(), self.names.len());
+        let fault = |at, end, is_unclosed, what| Err(Box::new(RowFault { at, end, is_unclosed, what }));
+        let end = match self.syntax.record(bytes, at, last, cells) {
+            Ok(end) => end,
+            Err(RecordError::More) => {
+                cells.truncate(first);
+                return Ok(None);
+            }
+            Err(cut @ (RecordError::Unclosed(at) | RecordError::AfterQuote(at))) => {
+                let what = describe_record_error(cut, cells.len() - first, Some(self));
+                return fault(at, None, cut == RecordError::Unclosed(at), what);
+            }
+        };
+        if self.doubts_quotes
+            && let Some(column) = self.lone_quote(bytes, at..end, &cells[first..])
+        {
+            return fault(cells[first + column].start as usize, Some(end), false, self.in_column(column, LONE_QUOTE));
+        }
+        if self.is_skipped(bytes, &cells[first..]) {
+            cells.truncate(first);
+        } else if cells.len() - first != width {
+            if !self.can_fit(bytes, &cells[first..]) {
+                return fault(at, Some(end), false, self.wrong_width(cells.len() - first));
+            }
+            cells.resize(first + width, Cell { start: at as u32, end: at as u32, quoting: Quoting::None });
+        }
+        Ok(Some(end))
+    }
+
+    /// `bytes` as text, or else where they are not and why.
+    fn decoded<'a>(&self, bytes: &'a [u8]) -> Result<&'a str, (usize, String)> {
+        let text = simdutf8::compat::from_utf8(bytes).map_err(|error| (error.valid_up_to(), NOT_UTF8.to_string()))?;
+        // The decoder puts this character for bytes that are none of its encoding's.
+        match self.text.encoding.as_ref().and_then(|encoding| Some((text.find('\u{fffd}')?, encoding))) {
+            Some((at, encoding)) => Err((at, format!("it is not {encoding}; give read_csv another encoding"))),
+            None => Ok(text),
+        }
+    }
+
     /// The column of a quoted cell that joins what would be whole rows, or the cells of one, if quotes were plain text.
     fn lone_quote(&self, bytes: &[u8], record: Range<usize>, cells: &[Cell]) -> Option<usize> {
         let (delimiter, width) = (self.syntax.delimiter, self.names.len());
@@ -200,17 +266,22 @@ impl CsvFile {
         }
     }
 
-    fn wrong_width(&self, offset: u64, cells: usize) -> DataFusionError {
+    fn wrong_width(&self, cells: usize) -> String {
         let (width, delimiter) = (self.names.len(), char::from(self.syntax.delimiter).escape_default());
         let found = format!("split at '{delimiter}', the header has {width} cells and this row has {cells}");
         match cells < width {
-            true => self.error_at(offset, cells, &format!("{found}; give read_csv pad_rows => true for NULLs, or the right delimiter, skip_rows or skip_footer")),
-            false => self.error_at(offset, width, &format!("{found}; quote the text that has '{delimiter}' in it, or give read_csv the right delimiter, quote or skip_rows")),
+            true => self.in_column(cells, &format!("{found}; give read_csv pad_rows => true for NULLs, or the right delimiter, skip_rows or skip_footer")),
+            false => self.in_column(width, &format!("{found}; quote the text that has '{delimiter}' in it, or give read_csv the right delimiter, quote or skip_rows")),
         }
     }
 
     pub fn error_at(&self, offset: u64, column: usize, what: &str) -> DataFusionError {
-        self.text.error_at(offset, format!("{}: {what}", column_label(column, Some(self))))
+        self.text.error_at(offset, self.in_column(column, what))
+    }
+
+    /// What follows the line's number in a message about a cell.
+    pub fn in_column(&self, column: usize, what: &str) -> String {
+        format!("{}: {what}", column_label(column, Some(self)))
     }
 }
 

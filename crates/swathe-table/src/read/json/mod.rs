@@ -1,4 +1,4 @@
-//! JSON Lines. Every line is read to find the columns, since Arrow's decoder would pass over a key that first
+//! JSON. Every line is read to find the columns, since Arrow's decoder would pass over a key that first
 //! appears late, and cut a late fraction down to an integer.
 //!
 //! When a table is opened, `line` parses each line into its `types`. In a task, Arrow decodes the lines, after `tokens`
@@ -8,8 +8,10 @@ mod line;
 mod tokens;
 mod types;
 
+use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
+use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::arrow::json::ReaderBuilder;
@@ -17,15 +19,18 @@ use datafusion::error::Result;
 use rayon::prelude::*;
 use swathe_core::ErrorKind::BadData;
 
+use super::bad_rows::{BadRow, check_count};
+use super::document::is_document;
 use super::text::{MAX_ROW_BYTES, TextFile};
 use super::text_cause::{TextCause, TextReason};
-use super::{Batches, FilePiece};
+use super::{Batches, Decoder, FilePiece, FormatDecoder, Inspected};
 use crate::store::{ListedFile, Place};
 use line::LineParser;
 use tokens::MendedLines;
 use types::{JsonObject, JsonType, LinePlace};
 
 const PIECE_BYTES: u64 = 16 << 20;
+const HEAD_BYTES: u64 = 4 << 10;
 const BUFFER_BYTES: usize = 1 << 20;
 
 /// The lines that start within `range` of the file.
@@ -37,70 +42,137 @@ fn lines_in(text: &TextFile, range: Range<u64>) -> Result<Range<u64>> {
     })
 }
 
-fn add_lines(json_type: &mut JsonType, file: usize, text: &TextFile, range: Range<u64>) -> Result<u64> {
-    let range = lines_in(text, range)?;
-    let (mut offset, mut rows, mut line, mut parser) = (range.start, 0, Vec::new(), LineParser::default());
-    let mut reader = BufReader::with_capacity(BUFFER_BYTES, text.reader(range)?);
-    loop {
-        offset += line.len() as u64;
-        line.clear();
-        let read = reader.by_ref().take(MAX_ROW_BYTES as u64).read_until(b'\n', &mut line);
-        let length = read.map_err(|error| text.unreadable(error))?;
-        match line.trim_ascii_start().first() {
-            _ if length == 0 => return Ok(rows),
-            None => continue,
-            Some(b'{') if length < MAX_ROW_BYTES => rows += 1,
-            Some(b'{') => {
-                return Err(
-                    text.error_at(offset, format!(": it is longer than the limit of {} MiB", MAX_ROW_BYTES >> 20))
-                );
-            }
-            Some(_) => {
-                return Err(text.error_at(offset, ": it is not an object; JSON Lines has one {...} on each line"));
+/// `rejected` are the rows that were set aside when its table was opened.
+fn open(file: Place, size: u64, rejected: Vec<Range<u64>>) -> Result<TextFile> {
+    let text = TextFile::open(file, size, None)?;
+    let is_document = is_document(&text.bytes(text.start..HEAD_BYTES)?);
+    Ok(TextFile { is_document, rejected, ..text })
+}
+
+/// What was found in some lines.
+#[derive(Default)]
+struct Found {
+    json_type: JsonType,
+    rows: u64,
+    bad: Vec<BadRow>,
+}
+
+/// One file of a table that is being opened.
+struct Inspection<'a> {
+    number: usize,
+    text: &'a TextFile,
+    rejects: bool,
+}
+
+impl Inspection<'_> {
+    /// Reads the lines that start in `range`, on top of what is `found` already.
+    fn add_lines(&self, found: &mut Found, range: Range<u64>) -> Result<()> {
+        let (text, range) = (self.text, lines_in(self.text, range)?);
+        let (mut offset, mut line, mut parser) = (range.start, Vec::new(), LineParser::default());
+        let mut reader = BufReader::with_capacity(BUFFER_BYTES, text.reader(range)?);
+        loop {
+            offset += line.len() as u64;
+            line.clear();
+            let read = reader.by_ref().take(MAX_ROW_BYTES as u64).read_until(b'\n', &mut line);
+            let (length, indent) =
+                (read.map_err(|error| text.unreadable(error))?, line.len() - line.trim_ascii_start().len());
+            let place = LinePlace { file: self.number, offset };
+            let added = match line.get(indent) {
+                _ if length == 0 => return Ok(()),
+                None => continue,
+                Some(b'{') if length >= MAX_ROW_BYTES => {
+                    let limit = MAX_ROW_BYTES >> 20;
+                    return Err(text.error_at(offset, format!(": it is longer than the limit of {limit} MiB")));
+                }
+                // A row that is set aside must leave no trace in the types.
+                Some(b'{') if self.rejects => {
+                    let mut own = JsonType::Null;
+                    let parsed = parser.add(&mut own, &line, place).map_err(|error| self.fault(&error, &line));
+                    parsed
+                        .and_then(|()| found.json_type.add_whole(&own).map_err(|clash| (indent, format!(": {clash}"))))
+                }
+                Some(b'{') => parser.add(&mut found.json_type, &line, place).map_err(|error| self.fault(&error, &line)),
+                Some(_) => Err((indent, ": it is not an object; each row of JSON is one {...}".into())),
+            };
+            match added {
+                Ok(()) => found.rows += 1,
+                Err((_, fault)) if self.rejects => {
+                    found.bad.push(BadRow::new(offset..offset + length as u64, &fault));
+                    check_count(&text.file, found.bad.len())?;
+                }
+                Err((at, fault)) => return Err(text.error_at(offset + at as u64, fault)),
             }
         }
-        if let Err(error) = parser.add(json_type, &line, LinePlace { file, offset }) {
-            if let Err(error) = std::str::from_utf8(&line) {
-                let what = "the text is not UTF-8; save the file in that encoding";
-                return Err(text.error_at(offset, format!(", column {}: {what}", error.valid_up_to() + 1)));
-            }
-            let cause = error.to_string();
-            let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
-            let is_misplaced = error.is_eof() || cause == "trailing characters";
-            let advice =
-                if is_misplaced { "; JSON Lines has one whole object on each line, and a line ends in LF" } else { "" };
-            let column = if error.is_eof() { line.trim_ascii_end().len() } else { error.column() };
-            return Err(text.error_at(offset, format!(", column {column}: {cause}{advice}")));
+    }
+
+    /// Where in `line` the parser failed, and what follows the line's number in a message.
+    fn fault(&self, error: &serde_json::Error, line: &[u8]) -> (usize, String) {
+        let (cause, last) = (error.to_string(), line.trim_ascii_end().len());
+        let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
+        let is_misplaced = (error.is_eof() || cause == "trailing characters") && !self.text.is_document;
+        let advice =
+            if is_misplaced { "; JSON Lines has one whole object on each line, and a line ends in LF" } else { "" };
+        let (column, what) = match std::str::from_utf8(line) {
+            Err(error) => (error.valid_up_to() + 1, "the text is not UTF-8; save the file in that encoding".into()),
+            Ok(_) => (if error.is_eof() { last } else { error.column() }, format!("{cause}{advice}")),
+        };
+        match self.text.is_document {
+            true => (column.min(last).saturating_sub(1), format!(": {what}")),
+            false => (0, format!(", column {column}: {what}")),
         }
+    }
+
+    /// Adds `own`, which was found in `range` alone. If the two clash, the lines are read again to find those at fault.
+    fn merge(&self, found: &mut Found, own: Found, range: Range<u64>) -> Result<()> {
+        if found.json_type.add_whole(&own.json_type).is_err() {
+            return self.add_lines(found, range);
+        }
+        found.rows += own.rows;
+        found.bad.extend(own.bad);
+        check_count(&self.text.file, found.bad.len())
+    }
+
+    fn run(&self) -> Result<Found> {
+        let range = |piece: u64| piece * PIECE_BYTES..(piece + 1) * PIECE_BYTES;
+        let piece = |piece: u64| {
+            let mut found = Found::default();
+            self.add_lines(&mut found, range(piece)).map(|()| found)
+        };
+        let pieces: Vec<_> = (0..self.text.size.div_ceil(PIECE_BYTES)).into_par_iter().map(piece).collect();
+        let mut whole = Found::default();
+        (0..).zip(pieces).try_for_each(|(piece, own)| self.merge(&mut whole, own?, range(piece)))?;
+        Ok(whole)
     }
 }
 
-pub(super) fn inspect(root: &Place, files: &[ListedFile]) -> Result<(Schema, Vec<Option<u64>>, Vec<TextCause>)> {
+pub(super) fn inspect(root: &Place, files: &[ListedFile], rejects: bool) -> Result<Inspected> {
     let one = |(number, file): (usize, &ListedFile)| {
-        let text = TextFile::open(file.place(root), file.size, None)?;
-        let range = |piece: u64| piece * PIECE_BYTES..(piece + 1) * PIECE_BYTES;
-        let piece = |piece: u64| {
-            let mut json_type = JsonType::Null;
-            add_lines(&mut json_type, number, &text, range(piece)).map(|rows| (json_type, rows))
-        };
-        let pieces: Vec<Result<_>> = (0..file.size.div_ceil(PIECE_BYTES)).into_par_iter().map(piece).collect();
-        let (mut whole, mut rows) = (JsonType::Null, 0);
-        for (piece, found) in (0..).zip(pieces) {
-            let (json_type, more) = found?;
-            // If this range clashes with earlier ones, it is read again on top of them to find the line at fault.
-            whole.add(&json_type).or_else(|_| add_lines(&mut whole, number, &text, range(piece)).map(drop))?;
-            rows += more;
-        }
-        Ok(((whole, rows), text))
+        let text = open(file.place(root), file.size, Vec::new())?;
+        Ok((Inspection { number, text: &text, rejects }.run()?, text))
     };
-    let (found, texts): (Vec<(JsonType, u64)>, Vec<_>) =
+    let (mut found, mut texts): (Vec<Found>, Vec<TextFile>) =
         files.par_iter().enumerate().map(one).collect::<Result<Vec<_>>>()?.into_iter().unzip();
-    let mut table = JsonType::Null;
-    for (file, (json_type, _)) in files.iter().zip(&found) {
-        if let Err(clash) = table.add(json_type) {
-            let earlier = files.iter().zip(&found).find(|(_, (earlier, _))| earlier.clone().add(json_type).is_err());
-            let earlier = root.join(&earlier.map_or(&files[0], |(earlier, _)| earlier).path);
-            return Err(root.join(&file.path).cannot_read(BadData, format!("{clash} in '{earlier}'; read them apart")));
+    let (mut table, mut rejected, mut skipped) = (JsonType::Null, Vec::new(), HashMap::new());
+    for (number, (file, text)) in files.iter().zip(&mut texts).enumerate() {
+        match table.add_whole(&found[number].json_type) {
+            Ok(()) => {}
+            Err(_) if rejects => {
+                found[number] = Found { json_type: table, ..Found::default() };
+                Inspection { number, text, rejects }.add_lines(&mut found[number], 0..text.size)?;
+                table = found[number].json_type.clone();
+            }
+            Err(clash) => {
+                let clashes = |earlier: &Found| earlier.json_type.clash(&found[number].json_type).is_some();
+                let earlier = root.join(&files[found.iter().position(clashes).unwrap_or(0)].path);
+                return Err(root
+                    .join(&file.path)
+                    .cannot_read(BadData, format!("{clash} in '{earlier}'; read them apart")));
+            }
+        }
+        if !found[number].bad.is_empty() {
+            rejected.extend(text.reject(std::mem::take(&mut found[number].bad))?);
+            skipped.insert(file.path.clone(), text.rejected.clone());
+            check_count(root, rejected.len())?;
         }
     }
     let columns = if let JsonType::Object(object) = table { object } else { JsonObject::default() };
@@ -110,8 +182,9 @@ pub(super) fn inspect(root: &Place, files: &[ListedFile]) -> Result<(Schema, Vec
             causes.push(TextCause { column: column.clone(), field, reason, advice: "cast it, or use TRY_CAST" });
         }
     }
-    let rows = found.iter().map(|(_, rows)| Some(*rows).filter(|rows| *rows > 0)).collect();
-    Ok((Schema::new(columns.fields(&DataType::Utf8View)), rows, causes))
+    let rows = found.iter().map(|found| Some(found.rows).filter(|rows| *rows > 0)).collect();
+    let decoder = Decoder { text_causes: causes, rejected, ..Decoder::new(root, FormatDecoder::Json(skipped)) };
+    Ok(Inspected { schema: Arc::new(Schema::new(columns.fields(&DataType::Utf8View))), rows, decoder })
 }
 
 /// Each part of `json_type` that may be text by mistake, with its path and the reason.
@@ -134,8 +207,8 @@ fn text_reasons(json_type: &JsonType, root: &Place, texts: &[TextFile]) -> Vec<(
     }
 }
 
-pub(super) fn read(piece: FilePiece) -> Result<Batches> {
-    let text = TextFile::open(piece.file, piece.size, None)?;
+pub(super) fn read(piece: FilePiece, rejected: Vec<Range<u64>>) -> Result<Batches> {
+    let text = open(piece.file, piece.size, rejected)?;
     let has_decimals = piece.schema.flattened_fields().iter().any(|field| field.data_type().is_decimal());
     let lines = MendedLines::new(BufReader::new(text.reader(lines_in(&text, piece.range)?)?), has_decimals);
     let batches =

@@ -138,6 +138,24 @@ impl JsonType {
         Ok(())
     }
 
+    /// Why [`Self::add`] would refuse `other`.
+    pub fn clash(&self, other: &Self) -> Option<String> {
+        match (self, other) {
+            (_, Self::Null) | (Self::Null, _) | (Self::Scalar(_), Self::Scalar(_)) => None,
+            (Self::List(known), Self::List(found)) => known.clash(found),
+            (Self::Object(known), Self::Object(found)) => found.keys.iter().find_map(|(key, json_type)| {
+                let clash = known.keys[*known.positions.get(key)?].1.clash(json_type)?;
+                Some(format!("\"{key}\": {clash}"))
+            }),
+            (known, found) => Some(format!("{} follows {}", found.name(), known.name())),
+        }
+    }
+
+    /// Adds all of `other`, or if they clash none of it.
+    pub fn add_whole(&mut self, other: &Self) -> Result<(), String> {
+        self.clash(other).map_or_else(|| self.add(other), Err)
+    }
+
     /// Notes a plain value.
     pub fn saw(&mut self, note: impl FnOnce(&mut Scalars)) -> Result<(), String> {
         if !matches!(self, Self::Scalar(_)) {

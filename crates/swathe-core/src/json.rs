@@ -1,22 +1,40 @@
-//! Rows as JSON. NaN and the infinities are bare words, as Python and DuckDB write and read them.
+//! Rows and values as JSON. NaN and the infinities are bare words, as Python and DuckDB write and read them.
 
 use std::sync::{Arc, LazyLock};
 
-use anyhow::Result;
-use swathe::arrow::array::{Array, AsArray, Float64Array, RecordBatch};
-use swathe::arrow::compute::cast;
-use swathe::arrow::datatypes::{DataType, FieldRef};
-use swathe::arrow::error::ArrowError;
-use swathe::arrow::json::WriterBuilder;
-use swathe::arrow::json::writer::{
+use datafusion::arrow::array::{Array, AsArray, Float64Array, RecordBatch, StringArray, StringBuilder};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::arrow::error::ArrowError;
+use datafusion::arrow::json::WriterBuilder;
+use datafusion::arrow::json::writer::{
     Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, make_encoder,
 };
 
-pub fn json_lines(batch: &RecordBatch) -> Result<Vec<u8>> {
+/// Each row as an object on a line of its own.
+pub fn json_lines(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
     let builder = WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(FloatEncoders));
     let mut writer = builder.build::<_, LineDelimited>(Vec::new());
     writer.write(batch)?;
     Ok(writer.into_inner())
+}
+
+/// Each value as JSON, or NULL.
+pub fn json_texts(values: &dyn Array) -> Result<StringArray, ArrowError> {
+    let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(FloatEncoders));
+    let field = Arc::new(Field::new("", values.data_type().clone(), true));
+    let (mut encoder, mut texts, mut text) =
+        (make_encoder(&field, values, &options)?, StringBuilder::new(), Vec::new());
+    for row in 0..values.len() {
+        if encoder.is_null(row) {
+            texts.append_null();
+            continue;
+        }
+        text.clear();
+        encoder.encode(row, &mut text);
+        texts.append_value(String::from_utf8_lossy(&text));
+    }
+    Ok(texts.finish())
 }
 
 #[derive(Debug)]

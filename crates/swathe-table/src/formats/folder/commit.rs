@@ -7,34 +7,35 @@
 
 use std::collections::HashSet;
 use std::io::ErrorKind;
+use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{FieldRef, Fields, Schema};
-use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::error::Result;
-use datafusion::execution::runtime_env::RuntimeEnv;
-use rayon::prelude::*;
-use swathe_core::ErrorKind::{Conflict, Storage};
+use swathe_core::ErrorKind::Storage;
 
-use super::existing::{already_exists, check_replaceable, has_table, is_marker, table_to_append_to};
-use super::intent::Intent;
-use super::shape::WriteShape;
-use super::{StagedFile, WriteMode};
+use super::existing::{check_replaceable, is_marker, table_to_append_to};
+use crate::foreign::has_delta_log;
+use crate::formats::commit::ATTEMPTS;
+use crate::formats::{Commit, Committer, Settled, already_exists, has_table};
 use crate::listing::Listing;
 use crate::manifest::{self, CommitLog, FileEntry, Manifest, writer_of};
-use crate::snapshot::Snapshot;
+use crate::statistics::ColumnStats;
 use crate::store::{ListedFile, Place};
-use crate::{Format, hive};
+use crate::write::StagedFile;
+use crate::write::intent::Intent;
+use crate::{Format, WriteMode, hive};
 
-/// Each failed attempt means that another writer has committed.
-const ATTEMPTS: usize = 200;
+#[derive(Debug)]
+pub(super) struct ManifestCommitter;
 
-pub(super) struct Commit<'a> {
-    pub table: &'a Place,
-    pub mode: WriteMode,
-    pub shape: &'a WriteShape,
-    /// The table's files when the statement was planned, and so all that it may have read.
-    pub known: &'a [ListedFile],
-    pub runtime: &'a RuntimeEnv,
+impl Committer for ManifestCommitter {
+    fn build(&self, commit: &Commit, folder: &Place, id: &str, files: &mut [StagedFile]) -> Result<()> {
+        commit.build_folder(folder, id, files)
+    }
+
+    fn commit(&self, commit: &Commit, intent: &Intent, files: &mut [StagedFile]) -> (Result<()>, Settled) {
+        commit.commit_to_folder(intent, files)
+    }
 }
 
 /// What a commit does to the table as it stands.
@@ -44,11 +45,8 @@ struct Change {
     removed: Vec<(String, u64)>,
 }
 
-/// Whether the intent may be cleared. If not, a later write does what is left.
-pub(super) type Settled = bool;
-
 impl Commit<'_> {
-    pub fn run(&self, intent: &Intent, files: &mut [StagedFile]) -> (Result<()>, Settled) {
+    fn commit_to_folder(&self, intent: &Intent, files: &mut [StagedFile]) -> (Result<()>, Settled) {
         let mut moved = false;
         match self.create_manifest(intent, files, &mut moved) {
             Ok(Ok((number, removed, abandoned))) => {
@@ -62,13 +60,7 @@ impl Commit<'_> {
                 let settled = cleared.is_ok();
                 (cleared.map_err(unfinished), settled)
             }
-            Ok(Err(error)) => (
-                Err(self.table.cannot_write(
-                    Storage,
-                    format!("it is not known whether the commit was made; read the table to see: {error}"),
-                )),
-                false,
-            ),
+            Ok(Err(error)) => (Err(self.unknown_outcome(error)), false),
             Err(error) => {
                 let own: Vec<_> = files.iter().filter(|_| moved).map(|file| file.entry.path.as_str()).collect();
                 (Err(error), own.is_empty() || self.table.remove_all(&own).is_ok())
@@ -112,10 +104,7 @@ impl Commit<'_> {
                 self.move_in(self.table, files)?;
             }
             if was_swept || !intent.exists().map_err(failed)? {
-                return Err(self.table.cannot_write(
-                    Conflict,
-                    "the table was removed, or another writer took this one for dead; run the statement again",
-                ));
+                return Err(self.taken_for_dead());
             }
             if *moved && !is_needed {
                 removed.extend(files.iter().map(|file| (file.entry.path.clone(), file.entry.size)));
@@ -134,33 +123,16 @@ impl Commit<'_> {
                 _ => return Ok(Err(error)),
             }
         }
-        Err(self.table.cannot_write(Conflict, "other writers keep committing first; run the statement again"))
+        Err(self.outpaced())
     }
 
-    /// Builds a whole table in `folder`, which nobody else sees.
-    pub fn build(&self, folder: &Place, id: &str, files: &mut [StagedFile]) -> Result<()> {
+    fn build_folder(&self, folder: &Place, id: &str, files: &mut [StagedFile]) -> Result<()> {
         self.move_in(folder, files)?;
         let manifest = self.manifest(id, &self.shape.stored_as_read(), Vec::new(), files, Vec::new());
         let (draft, name) = (folder.join("manifest"), format!("{}/{}", manifest::FOLDER, Manifest::name(1)));
         let made =
             draft.create(manifest.to_bytes(), &folder.join("draft")).and_then(|()| folder.move_in(&[(draft, &name)]));
         made.map_err(|error| self.table.unwritable(error))
-    }
-
-    fn move_in(&self, folder: &Place, files: &mut [StagedFile]) -> Result<()> {
-        let missing =
-            || self.table.cannot_write(Storage, "some of its files are missing; every worker must see the same disk");
-        let failed = |error: std::io::Error| {
-            if error.kind() == ErrorKind::NotFound { missing() } else { self.table.unwritable(error) }
-        };
-        let moves: Vec<_> = files.iter().map(|file| (file.place.clone(), file.entry.path.as_str())).collect();
-        folder.move_in(&moves).map_err(failed)?;
-        files.par_iter_mut().try_for_each(|file| {
-            file.place = folder.join(&file.entry.path);
-            let found = file.place.file().map_err(failed)?.filter(|found| found.size == file.entry.size);
-            file.entry.stamp = found.ok_or_else(missing)?.stamp;
-            Ok(())
-        })
     }
 
     fn manifest(
@@ -195,63 +167,46 @@ impl Commit<'_> {
             listing.tree.hidden.iter().filter(is_stale).map(|hidden| (hidden.clone(), 0)).collect();
         let replaced: Vec<ListedFile> = match self.mode {
             WriteMode::Error if has_table(&listing) => return already_exists(self.table),
+            _ if has_delta_log(&listing.tree) => return Err(self.conflict("has made it a Delta table")),
             WriteMode::Error | WriteMode::Overwrite | WriteMode::OverwriteRows => {
-                check_replaceable(&listing, self.runtime)?;
+                check_replaceable(&listing, self.shape, self.runtime)?;
+                self.check_known(listing.tree.files.iter())?;
                 listing.tree.files
             }
             WriteMode::Append | WriteMode::OverwritePartitions => {
                 let mut all = listing.tree.files.clone();
-                let table = table_to_append_to(listing, self.runtime)?;
-                if !table.files.is_empty() {
-                    if !self.shape.fits(&table) {
+                let table = table_to_append_to(listing, self.shape.text.as_ref().map(|_| self.shape), self.runtime)?;
+                let gone = self.replaced_in(&table, files)?;
+                if !table.files.is_empty() && self.shape.text.is_none() {
+                    if self.rewrite.is_none() && !self.shape.fits(&table) {
                         return Err(self.conflict("has changed its columns or layout"));
                     }
                     let either = |(ours, theirs): (&FieldRef, &FieldRef)| {
-                        theirs.as_ref().clone().with_nullable(ours.is_nullable() || theirs.is_nullable())
+                        Arc::new(theirs.as_ref().clone().with_nullable(ours.is_nullable() || theirs.is_nullable()))
                     };
-                    schema =
-                        Schema::new(schema.fields().iter().zip(table.stored.fields()).map(either).collect::<Fields>());
+                    let added = schema.fields().iter().skip(table.stored.fields().len()).cloned();
+                    schema = Schema::new(
+                        schema.fields().iter().zip(table.stored.fields()).map(either).chain(added).collect::<Fields>(),
+                    );
                 }
                 let with_rows: HashSet<_> = table.files.iter().map(|(file, _)| file.path.as_str()).collect();
                 all.retain(|file| {
-                    Format::Parquet.may_hold(file.name()) && file.size > 0 && !with_rows.contains(file.path.as_str())
+                    let is_empty_parquet = Format::Parquet.may_hold(file.name()) && file.size > 0;
+                    (is_empty_parquet || self.shape.text.is_some()) && !with_rows.contains(file.path.as_str())
                 });
                 removed.extend(all.into_iter().map(|empty| (empty.path, empty.size)));
-                let gone = self.in_written_partitions(&table, files)?;
-                let (gone, staying): (Vec<_>, Vec<_>) = table.files.into_iter().zip(gone).partition(|(_, gone)| *gone);
-                kept.extend(staying.into_iter().map(|((_, entry), _)| entry));
-                gone.into_iter().map(|((file, _), _)| file).collect()
+                let (width, mut replaced) = (table.stored.fields().len(), Vec::new());
+                for ((file, mut entry), is_gone) in table.files.into_iter().zip(gone) {
+                    if entry.columns.len() == width && self.shape.text.is_none() {
+                        entry.columns.resize(schema.fields().len(), ColumnStats::absent(entry.rows));
+                    }
+                    if is_gone { replaced.push(file) } else { kept.push(entry) }
+                }
+                replaced
             }
         };
-        let known: HashSet<_> = self.known.iter().map(|file| (&file.path, file.size, file.stamp)).collect();
-        if replaced.iter().any(|file| !known.contains(&(&file.path, file.size, file.stamp))) {
-            return Err(self.conflict("has written rows that this would remove"));
-        }
         removed.extend(replaced.into_iter().map(|file| (file.path, file.size)));
         Ok(Change { schema, kept, removed })
-    }
-
-    /// For each file of `table`, whether this write replaces it. Values are compared, as tools spell folders differently.
-    fn in_written_partitions(&self, table: &Snapshot, files: &[StagedFile]) -> Result<Vec<bool>> {
-        let listed = |file: &StagedFile| ListedFile { path: file.entry.path.clone(), ..ListedFile::default() };
-        let written: Vec<_> = files.iter().filter(|file| file.entry.rows > 0).map(listed).collect();
-        if self.mode != WriteMode::OverwritePartitions || written.is_empty() || table.files.is_empty() {
-            return Ok(vec![false; table.files.len()]);
-        }
-        let levels = table.folders.schema_ref().fields();
-        let written = hive::partition_values(self.table, &written.iter().collect::<Vec<_>>(), levels)?;
-        let converter =
-            RowConverter::new(levels.iter().map(|level| SortField::new(level.data_type().clone())).collect())?;
-        let written = converter.convert_columns(written.columns())?;
-        let written: HashSet<_> = written.iter().collect();
-        Ok(converter.convert_columns(table.folders.columns())?.iter().map(|values| written.contains(&values)).collect())
-    }
-
-    fn conflict(&self, what: &str) -> datafusion::error::DataFusionError {
-        self.table.cannot_write(
-            Conflict,
-            format!("since this statement began, another writer {what}; nothing was changed, so run it again"),
-        )
     }
 
     fn clean_up(

@@ -27,6 +27,7 @@ pub(crate) fn mend(tokens: Tokens) -> Result<Tokens> {
             {
                 &[]
             }
+            Token::LParen if position.is_some_and(|at| is_bare_filter(&code, at)) => &[Token::LParen, word("WHERE")],
             // Programs that write SQL leave a list empty at times.
             Token::RParen
                 if position.is_some_and(
@@ -42,7 +43,7 @@ pub(crate) fn mend(tokens: Tokens) -> Result<Tokens> {
     Ok(mended)
 }
 
-fn word(text: &str) -> Token {
+pub(super) fn word(text: &str) -> Token {
     Token::make_keyword(text)
 }
 
@@ -85,6 +86,12 @@ fn is_null_test(tokens: &[&Token], position: usize) -> bool {
         && tokens.get(position + 1).is_none_or(|after| **after != Token::LParen)
 }
 
+/// Whether the bracket at `position` is that of an aggregate's FILTER, and no WHERE follows it.
+fn is_bare_filter(tokens: &[&Token], position: usize) -> bool {
+    matches!(tokens[..position], [.., Token::RParen, before] if is_any(before, &[Keyword::FILTER]))
+        && tokens.get(position + 1).is_some_and(|after| !is_any(after, &[Keyword::WHERE]))
+}
+
 /// Whether the token at `position` is the MATERIALIZED of a WITH query. It is a hint, which changes no rows.
 fn is_materialized(tokens: &[&Token], position: usize) -> bool {
     let is_at = |at: usize, keywords: &[Keyword]| tokens.get(at).is_some_and(|token| is_any(token, keywords));
@@ -108,4 +115,14 @@ fn first_branches(tokens: &[&Token]) -> HashSet<usize> {
         }
     }
     found
+}
+
+/// Whether `token` is one of `words`, without quotes, in any letter case.
+pub(super) fn is_word(token: &Token, words: &[&str]) -> bool {
+    matches!(token, Token::Word(word) if word.quote_style.is_none() && words.iter().any(|one| word.value.eq_ignore_ascii_case(one)))
+}
+
+/// The next token that is not a space or a comment.
+pub(super) fn first_code(tokens: &[TokenWithSpan]) -> &Token {
+    tokens.iter().map(|token| &token.token).find(|token| !matches!(token, Token::Whitespace(_))).unwrap_or(&Token::EOF)
 }

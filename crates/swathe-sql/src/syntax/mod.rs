@@ -1,4 +1,16 @@
 //! From tokens to a syntax tree that is within the limits.
+//!
+//! The parser is sqlparser's. `dialect` teaches it more expressions, and `statements` more statements. It has no hook for
+//! a clause, so `clauses` and `copy_options` rewrite those that it lacks, as tokens. `tokens` and `precedence` repair its
+//! faults.
+
+mod clauses;
+mod copy_options;
+mod dialect;
+mod marks;
+mod precedence;
+mod statements;
+mod tokens;
 
 use datafusion::common::plan_err;
 use datafusion::error::Result;
@@ -6,11 +18,15 @@ use datafusion::sql::parser::{DFParser, DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
-use crate::{limits, precedence, script, tokens};
+use crate::{limits, script};
+pub(crate) use dialect::POWER;
+pub(crate) use marks::{Exclusion, Mark};
+pub(crate) use statements::{WholeRow, merge_keys};
 
 pub(crate) fn parser(tokens: Vec<TokenWithSpan>) -> Result<DFParser<'static>> {
     limits::check_tokens(&tokens)?;
-    DFParserBuilder::new(tokens::mend(tokens)?).with_recursion_limit(limits::PARSER_DEPTH).build()
+    let tokens = clauses::rewrite(copy_options::rewrite(tokens::mend(tokens)?)?)?;
+    DFParserBuilder::new(tokens).with_dialect(&dialect::Swathe).with_recursion_limit(limits::PARSER_DEPTH).build()
 }
 
 /// Checks the limits and repairs precedence. Every parsed statement or expression goes through this.
