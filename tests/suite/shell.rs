@@ -55,3 +55,24 @@ fn ctrl_c_cancels_the_statement_and_keeps_the_shell() {
         ask(&mut shell, "SELECT count(*) AS n FROM nation WHERE n_name <> '';\r", r#"{"n":25}"#);
     }
 }
+
+#[test]
+fn a_large_result_is_shortened_to_fit_the_terminal() {
+    let state = tempfile::tempdir().unwrap();
+    let mut command = swathe();
+    command.env("XDG_STATE_HOME", state.path()).env("TERM", "xterm").stdin(std::process::Stdio::inherit());
+    command.arg("--data").arg(tpch_data());
+    let mut shell = spawn_command(command, Some(60_000)).unwrap();
+    let mut shown = |keys: &str, end: &str| {
+        shell.exp_string(PROMPT).unwrap();
+        shell.send_line(keys).unwrap();
+        shell.exp_string(end).unwrap()
+    };
+    let numbers = shown("SELECT value FROM range(1000) ORDER BY 1;", "1000 rows (40 shown)");
+    assert!(numbers.contains("|    19 |") && numbers.contains("|   980 |") && !numbers.contains(" 20 |"), "{numbers}");
+    let wide = shown("SELECT * FROM lineitem LIMIT 2;", "2 rows, 16 columns (");
+    assert!(wide.contains("l_orderkey") && wide.contains("l_comment") && !wide.contains("l_tax"), "{wide}");
+    assert!(wide.lines().filter(|line| line.starts_with('+')).all(|line| line.trim_end().len() <= 80), "{wide}");
+    shown("\\x", "expanded display is on");
+    assert!(shown("DESCRIBE region;", "3 rows").contains("column_name | r_name\r\ndata_type   | VARCHAR"));
+}

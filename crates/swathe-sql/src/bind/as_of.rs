@@ -42,6 +42,15 @@ impl Binder<'_> {
         if !matches!(kind, JoinType::Inner | JoinType::Left) {
             return not_impl_err!("an ASOF JOIN that is neither inner nor LEFT");
         }
+        // A condition on the right side alone chooses the rows that can match, and one on the left those that look for any.
+        let reads_only = |side: &LogicalPlan, value: &Expr| {
+            value.column_refs().iter().all(|column| side.schema().has_column(column))
+        };
+        let (of_right, conditions): (Vec<_>, Vec<_>) =
+            conditions.into_iter().partition(|condition| reads_only(&right, condition));
+        let (of_left, conditions): (Vec<_>, Vec<_>) =
+            conditions.into_iter().partition(|condition| reads_only(&left, condition));
+        let right = self.columns.filter(right, of_right)?;
         let all: Option<Vec<_>> = conditions.iter().map(|condition| Comparison::of(condition, &left, &right)).collect();
         let (mut keys, times): (Vec<_>, Vec<_>) =
             all.unwrap_or_default().into_iter().partition(|Comparison(_, op, _)| matches!(op, Eq | IsNotDistinctFrom));
@@ -91,7 +100,7 @@ impl Binder<'_> {
         let right = self.columns.filter(right, [copy.eq(lit(1_u64))])?;
         let equal = keys.iter().zip(shared).zip(others).take(keys.len() - 1);
         let equal = equal.map(|((Comparison(_, op, _), own), other)| binary_expr(own.into(), *op, other));
-        let joined = self.columns.join(left, right, kind, equal.chain([Expr::from(found).eq(time)]))?;
+        let joined = self.columns.join(left, right, kind, equal.chain([Expr::from(found).eq(time)]).chain(of_left))?;
         self.columns.project(joined, kept)
     }
 }

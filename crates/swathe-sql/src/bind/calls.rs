@@ -136,6 +136,12 @@ impl Binder<'_> {
         {
             return self.list_subquery(query);
         }
+        let path = idents(&function.name)?;
+        if let ([receiver @ .., _], FunctionArguments::List(_)) = (&path[..], &function.args)
+            && let Some(Ok(receiver)) = (!receiver.is_empty()).then(|| self.column(receiver))
+        {
+            return self.method_call(receiver, function);
+        }
         let (call, state) = (Call::of(function)?, self.state);
         if function.over.is_none()
             && let Some(value) = self.lambda_call(&call)?.map_or_else(|| self.form(&call), |value| Ok(Some(value)))?
@@ -171,10 +177,20 @@ impl Binder<'_> {
                 self.plan_with(ast::Expr::Function(written), arguments)
             }
             // The parser takes a few words, such as `user`, for calls with no brackets.
-            _ if scalar.is_none() && function.args == FunctionArguments::None => self.column(&idents(&function.name)?),
+            _ if scalar.is_none() && function.args == FunctionArguments::None => self.column(&path),
             name if state.window_functions().contains_key(name) => plan_err!("{name} needs OVER (...)"),
             name => self.scalar_call(name, arguments),
         }
+    }
+
+    /// `value.f(x)`, which is `f(value, x)`.
+    pub(super) fn method_call(&mut self, receiver: Expr, written: &Function) -> Result<Expr> {
+        let (mut call, receiver) = (written.clone(), self.placeholder_for(receiver));
+        call.name.0.drain(..call.name.0.len().saturating_sub(1));
+        if let FunctionArguments::List(list) = &mut call.args {
+            list.args.insert(0, FunctionArg::Unnamed(FunctionArgExpr::Expr(receiver)));
+        }
+        self.call(&call)
     }
 
     pub(super) fn arguments(&mut self, call: &Call, signature: Option<&Signature>) -> Result<Vec<Expr>> {

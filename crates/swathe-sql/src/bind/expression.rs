@@ -282,9 +282,9 @@ impl Binder<'_> {
     fn access(&mut self, root: &ast::Expr, mut chain: &[AccessExpr]) -> Result<Expr> {
         let mut value = if let ast::Expr::Identifier(first) = root {
             let mut path = vec![first.clone()];
-            while let [AccessExpr::Dot(ast::Expr::Identifier(next)), rest @ ..] = chain {
+            while let Some(next) = chain.first().and_then(field_name) {
                 path.push(next.clone());
-                chain = rest;
+                chain = &chain[1..];
             }
             self.column(&path)?
         } else {
@@ -296,12 +296,16 @@ impl Binder<'_> {
                 continue;
             }
             let mut operands = vec![value];
-            let mut access = match access {
-                AccessExpr::Dot(ast::Expr::Identifier(field)) => {
+            let mut access = match (field_name(access), access) {
+                (Some(field), _) => {
                     value = self.field(operands.remove(0), field)?;
                     continue;
                 }
-                other => other.clone(),
+                (_, AccessExpr::Dot(ast::Expr::Function(call))) => {
+                    value = self.method_call(operands.remove(0), call)?;
+                    continue;
+                }
+                (_, other) => other.clone(),
             };
             let parts = match &mut access {
                 AccessExpr::Subscript(Subscript::Index { index }) => vec![index],
@@ -356,6 +360,17 @@ impl Binder<'_> {
         replace_columns(planned.unalias_nested().data, |column| {
             operands.get(column.name.parse::<usize>().ok()?).cloned()
         })
+    }
+}
+
+/// The name after a dot. The parser takes a few words, such as `user`, for calls with no brackets.
+fn field_name(access: &AccessExpr) -> Option<&ast::Ident> {
+    match access {
+        AccessExpr::Dot(ast::Expr::Identifier(name)) => Some(name),
+        AccessExpr::Dot(ast::Expr::Function(call)) if call.args == ast::FunctionArguments::None => {
+            call.name.0.last()?.as_ident()
+        }
+        _ => None,
     }
 }
 

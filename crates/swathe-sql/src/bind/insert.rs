@@ -5,8 +5,8 @@ use datafusion::common::{Column, TableReference, not_impl_err, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, Operator, lit, when};
 use datafusion::sql::sqlparser::ast::{
-    self, ConflictTarget, DoUpdate, Insert, ObjectName, OnConflict, OnConflictAction, OnInsert, SqliteOnConflict,
-    TableObject,
+    self, ConflictTarget, DoUpdate, Ident, Insert, ObjectName, OnConflict, OnConflictAction, OnInsert,
+    SqliteOnConflict, TableObject,
 };
 use swathe_table::{WriteMode, WriteOptions};
 
@@ -16,6 +16,7 @@ use super::target::{Target, default_of};
 use super::{Binder, Relation, refuse};
 use crate::functions::conditions::ERROR;
 use crate::statement::{BoundStatement, ChangedTable, RowChange};
+use crate::syntax::BY_NAME;
 
 impl Binder<'_> {
     pub fn insert(&mut self, insert: &Insert) -> Result<BoundStatement> {
@@ -96,14 +97,18 @@ impl Binder<'_> {
                 .map(|field| NamedColumn::new(None, field.name(), Column::new_unqualified(field.name())))
                 .collect(),
         );
-        let positions = match given {
-            [] => (0..fields.len()).collect(),
-            names => names.iter().map(|name| scope.require(&idents(name)?)).collect::<Result<Vec<_>>>()?,
+        let by_name = matches!(given, [only] if only.to_string() == BY_NAME).then(|| self.query(source)).transpose()?;
+        let positions = match (&by_name, given) {
+            (Some(rows), _) => {
+                rows.scope.0.iter().map(|named| scope.require(&[Ident::new(&named.name)])).collect::<Result<_>>()?
+            }
+            (_, []) => (0..fields.len()).collect(),
+            (_, names) => names.iter().map(|name| scope.require(&idents(name)?)).collect::<Result<Vec<_>>>()?,
         };
         let mut values: Vec<_> = fields.iter().map(|field| default_of(table, field.name())).collect();
         let targets: Vec<_> =
             positions.iter().map(|&at| (fields[at].data_type().clone(), values[at].clone())).collect();
-        let rows = self.query_for(source, Some(&targets))?;
+        let rows = by_name.map_or_else(|| self.query_for(source, Some(&targets)), Ok)?;
         if rows.scope.0.len() != positions.len() {
             return plan_err!(
                 "the rows have {} values each, and are for {} columns",

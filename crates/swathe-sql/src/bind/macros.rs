@@ -60,10 +60,8 @@ impl Binder<'_> {
         let is_plain = call.arguments.iter().all(|(name, value)| name.is_none() && value.is_some());
         let is_reordered =
             call.within_group.iter().any(|key| key.options.asc == Some(false)) || !call.order_by.is_empty();
-        if is_native && (!is_plain || is_reordered)
-            || self.is_users_function(name)
-            || written.args == FunctionArguments::None
-        {
+        let is_column = written.args == FunctionArguments::None && name != "localtimestamp";
+        if is_native && (!is_plain || is_reordered) || self.is_users_function(name) || is_column {
             return Ok(None);
         }
         if !first.is_aggregate() {

@@ -34,6 +34,7 @@ fn template_of(operator: &BinaryOperator) -> Option<&'static str> {
         BinaryOperator::LongArrow => "json_extract_string(a, b)",
         BinaryOperator::HashArrow => "json_extract(a, json_path(string_split(btrim(b, '{}'), ',')))",
         BinaryOperator::HashLongArrow => "json_extract_string(a, json_path(string_split(btrim(b, '{}'), ',')))",
+        BinaryOperator::PGStartsWith => "starts_with(a, b)",
         BinaryOperator::PGOverlap => "array_has_any(a, b)",
         _ => return None,
     })
@@ -77,6 +78,7 @@ impl Binder<'_> {
                 self.arithmetic([operand, lit(-1_i64)], Operator::Multiply)
             }
             UnaryOperator::Minus => Ok(-operand),
+            UnaryOperator::BitwiseNot if kind.is_signed_integer() => self.sql("a ^ -1", [operand]),
             other => not_impl_err!("the operator {other}"),
         }
     }

@@ -27,9 +27,10 @@ const STATISTICS: [(&str, Applies, &str); 10] = [
     ("null_percentage", |_| true, "CAST(100.0 * (count(*) - count(a)) / nullif(count(*), 0) AS DECIMAL(9, 2))"),
 ];
 
-/// The same for the mean and the quantiles of times, which are those of their microseconds.
+/// The same for times. Their statistics are those of their microseconds.
 fn for_times(name: &str, kind: &DataType) -> Option<String> {
     let microseconds = match name {
+        "min" | "max" => format!("{name}(epoch_us(a))"),
         "avg" => "avg(CAST(epoch_us(a) AS DOUBLE))".into(),
         _ => format!("approx_quantile(epoch_us(a), 0.{})", name.strip_prefix('q')?),
     };
@@ -41,7 +42,7 @@ fn for_times(name: &str, kind: &DataType) -> Option<String> {
         DataType::Date32 | DataType::Date64 => format!("date(timestamp_micros({microseconds}))"),
         _ => return None,
     };
-    Some(format!("CAST({time} AS VARCHAR)"))
+    Some(format!("replace(CAST({time} AS VARCHAR), 'T', ' ')"))
 }
 
 impl Binder<'_> {

@@ -42,6 +42,7 @@ pub fn functions() -> Vec<Arc<ScalarUDF>> {
         swathe_core::SINGLE_ROW,
         conditions::ERROR,
         templates::FORMAT,
+        templates::NUMBER_TEXT,
         swathe_core::relabel::RELABEL,
         swathe_core::types::INTERVAL_LENGTH,
     ];

@@ -1,19 +1,60 @@
-//! `format(template, values…)`, with fields as Python and DuckDB have them: `{}`, `{1}` and `{:>10,.2f}`.
+//! `format(template, values…)`, with fields as Python and DuckDB have them: `{}`, `{1}` and `{:>10,.2f}`. Also numbers in
+//! PostgreSQL's formats, such as `FM9,990.00`.
 
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Float64Type};
+use datafusion::arrow::compute::kernels::cast_utils::parse_decimal;
+use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type};
 use datafusion::common::exec_err;
 use datafusion::error::Result;
 use regex::{Captures, Regex};
 use swathe_core::builtin::{Builtin, on_arrays};
 
-use super::rowwise::{TEXT, builtin, texts};
+use super::rowwise::{TEXT, builtin, map_rows, takes, texts};
 
 pub(super) const FORMAT: Builtin =
     builtin!("format", |types| types.first().map(|_| TEXT), |arguments, _| on_arrays(arguments, format_all));
+
+/// `number_text(number, format)`.
+pub(super) const NUMBER_TEXT: Builtin = builtin!("number_text", |types| takes(types, 2, TEXT), |arguments, _| {
+    map_rows::<2, _, StringViewArray>(arguments, |[number, format]| number_text(number, format).map(Some))
+});
+
+fn number_text(number: &str, format: &str) -> Result<String> {
+    let (is_padded, picture) =
+        (!format.starts_with("FM"), format.trim_start_matches("FM").replace('G', ",").replace('D', "."));
+    let (whole, fraction) = picture.split_once('.').unwrap_or((&picture, ""));
+    if whole.contains(|digit| !"90,".contains(digit))
+        || fraction.contains(|digit| !"90".contains(digit))
+        || fraction.len() > 30
+    {
+        return exec_err!(
+            "to_char does not know the format '{format}' for a number; use 9, 0, commas and a point, or format"
+        );
+    }
+    let scaled = parse_decimal::<Decimal128Type>(number, 38, fraction.len() as i8 + 1)
+        .ok()
+        .map(|scaled| (scaled + 5 * scaled.signum()) / 10);
+    let padded =
+        whole.find('0').map_or(usize::from(fraction.is_empty()), |first| whole[first..].replace(',', "").len());
+    let digits = format!("{:01$}", scaled.unwrap_or(0).unsigned_abs(), padded + fraction.len());
+    let (before, mut after) = digits.split_at(digits.len() - fraction.len());
+    if scaled.is_none() || before.len() > whole.replace(',', "").len() {
+        return Ok(" ".repeat(is_padded.into()) + &picture.replace(['9', '0'], "#"));
+    }
+    let (mut left, mut shown) = (before.to_string(), Vec::new());
+    for place in whole.chars().rev().take_while(|_| !before.is_empty()) {
+        shown.extend(if place == ',' { (!left.is_empty()).then_some(',') } else { left.pop() });
+    }
+    shown.extend((scaled < Some(0)).then_some('-'));
+    if !is_padded {
+        after = &after[..after.trim_end_matches('0').len().max(fraction.trim_end_matches('9').len())];
+    }
+    let (shown, width) = (String::from_iter(shown.into_iter().rev()), if is_padded { whole.len() + 1 } else { 0 });
+    Ok(format!("{shown:>width$}{}{after}", if picture.contains('.') { "." } else { "" }))
+}
 
 /// A doubled brace, a field, or a brace that is neither.
 static FIELD: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {

@@ -28,10 +28,7 @@ pub(super) const FUNCTIONS: [Builtin; 12] = [
     builtin!("split_text", |types| takes(types, 2, text_list()), |arguments, _| {
         map_to_lists(arguments, |[text, separator], parts| {
             let is_kept = |part: &&str| !(part.is_empty() && separator.is_empty());
-            match text {
-                "" => parts.append_value(""),
-                _ => text.split(separator).filter(is_kept).for_each(|part| parts.append_value(part)),
-            }
+            text.split(separator).filter(is_kept).for_each(|part| parts.append_value(part));
             Ok(())
         })
     }),

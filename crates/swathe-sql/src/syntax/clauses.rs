@@ -7,6 +7,7 @@
 //! | `SUMMARIZE t`, `DESCRIBE t` | `SELECT * FROM t PREWHERE mark()` |
 //! | `WHERE … USING SAMPLE 10` | `PREWHERE mark(10) WHERE …` |
 //! | `STRUCT(a INT)` | `STRUCT<a INT>` |
+//! | `INSERT INTO t BY NAME` | `INSERT INTO t (mark)` |
 //! | `ASOF LEFT JOIN` | `GLOBAL LEFT JOIN` |
 //! | `OVER (… EXCLUDE TIES)` | `OVER (PARTITION BY mark …)` |
 
@@ -31,7 +32,7 @@ type Nodes = Vec<Node>;
 
 #[rustfmt::skip]
 const TRIGGERS: &[&str] = &[
-    "pivot", "unpivot", "summarize", "describe", "desc", "sample", "tablesample", "asof", "global", "exclude", "struct",
+    "pivot", "unpivot", "summarize", "describe", "desc", "sample", "tablesample", "asof", "global", "exclude", "struct", "name",
 ];
 const METHODS: &[&str] = &["reservoir", "bernoulli", "system"];
 
@@ -135,6 +136,12 @@ fn rewrite_all(nodes: Nodes, is_statement: bool) -> Result<Nodes> {
             return not_impl_err!("GLOBAL JOIN");
         } else if rest[0].is(&["asof"]) && is_join() {
             nodes.splice(at..=at, words("GLOBAL"));
+        } else if at > 0
+            && starts_with(&nodes[at - 1..], "by name")
+            && nodes[0].is(&["insert"])
+            && find(&nodes[..at], &["select", "from", "values", "with"]) == at
+        {
+            nodes.splice(at - 1..=at, bracketed(token(word(marks::BY_NAME))));
         } else if let Some(fields) = struct_type(rest) {
             nodes.splice(at + 1..at + 2, [token(Token::Lt), fields, token(Token::Gt)].concat());
         } else if let Some(query) =

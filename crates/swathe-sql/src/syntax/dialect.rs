@@ -23,7 +23,7 @@ pub(crate) const POWER: &str = "**";
 #[rustfmt::skip]
 const TAKE_LAMBDAS: &[&str] = &[
     "list_transform", "array_transform", "list_apply", "array_apply", "apply", "transform", "list_filter", "array_filter",
-    "filter", "list_any_match", "array_any_match", "any_match", "exists", "forall",
+    "filter", "list_any_match", "array_any_match", "any_match", "exists", "forall", "list_reduce",
 ];
 
 #[derive(Debug)]
@@ -84,10 +84,15 @@ impl Dialect for Swathe {
     }
 
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Parsed<Expr>> {
-        parser.consume_tokens(&[Token::Mul, Token::Mul]).then(|| {
-            let (op, right) = (BinaryOperator::Custom(POWER.into()), parser.parse_subexpr(precedence)?);
-            Ok(Expr::BinaryOp { left: Box::new(left.clone()), op, right: Box::new(right) })
-        })
+                let op = if parser.consume_tokens(&[Token::Mul, Token::Mul]) {
+            BinaryOperator::Custom(POWER.into())
+        } else if parser.parse_keyword(Keyword::DIV) {
+            BinaryOperator::MyIntegerDivide
+        } else {
+            return None;
+        };
+        let left = Box::new(left.clone());
+        Some(parser.parse_subexpr(precedence).map(|right| Expr::BinaryOp { left, op, right: Box::new(right) }))
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Parsed<Expr>> {

@@ -3,6 +3,8 @@
 
 use datafusion::sql::sqlparser::ast::{Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments};
 
+/// The one column of an INSERT that matches columns by their names.
+pub(crate) const BY_NAME: &str = "BY NAME";
 pub(super) const SAMPLE_ROWS: &str = "SAMPLE ROWS";
 pub(super) const SAMPLE_PERCENT: &str = "SAMPLE PERCENT";
 pub(super) const PIVOT: &str = "PIVOT ON";

@@ -20,7 +20,7 @@ use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
 use crate::{limits, script};
 pub(crate) use dialect::POWER;
-pub(crate) use marks::{Exclusion, Mark};
+pub(crate) use marks::{BY_NAME, Exclusion, Mark};
 pub(crate) use statements::{WholeRow, merge_keys};
 
 pub(crate) fn parser(tokens: Vec<TokenWithSpan>) -> Result<DFParser<'static>> {
