@@ -30,7 +30,8 @@ def main() -> None:
         try:
             if target := re.search(r"\) TO '([^']*)'", sql):
                 Path(target[1]).parent.mkdir(parents=True, exist_ok=True)
-            if database.extract_statements(sql)[0].type == duckdb.StatementType.SELECT:
+            # A query with a PIVOT is of the type MULTI.
+            if database.extract_statements(sql)[0].type.name in ("SELECT", "MULTI") and not sql.startswith("ALTER"):
                 database.sql(sql).write_parquet(str(result))
                 reply = {"file": str(result)}
             else:

@@ -201,6 +201,7 @@ async fn a_change_to_delta_that_is_killed_at_any_step_leaves_a_whole_table() {
 #[tokio::test]
 async fn of_two_changes_to_the_same_rows_the_later_fails() {
     let folder = Folder::new(LOCAL).await;
+    let mut first_step = 1;
     let others = [
         ("UPDATE t SET v = 7 WHERE id = 3", false, "6 127 3"),
         ("INSERT INTO t VALUES (30, 1, 0)", false, "7 151 3"),
@@ -210,12 +211,20 @@ async fn of_two_changes_to_the_same_rows_the_later_fails() {
     for (format, (other, succeeds, after)) in FORMATS.into_iter().flat_map(|format| others.map(|other| (format, other)))
     {
         create(&folder, format).await;
-        // It stops at its first write to the table, once it has read the rows.
-        let mut command = faulty("stop", 6);
+
         let update = folder.expand("UPDATE '$DIR/t/' SET v = v + 1000 WHERE p = 0");
-        let slow = command.args(["-c", &update]).stderr(Stdio::piped()).spawn().unwrap();
-        let status = || std::fs::read_to_string(format!("/proc/{}/status", slow.id())).unwrap();
-        eventually("the writer stops", || status().contains("(stopped)"));
+        // It is stopped at the first step at which it has read the rows, as a staged file shows.
+        let stopped_after_reading = |step| {
+            let mut slow = faulty("stop", step).args(["-c", &update]).stderr(Stdio::piped()).spawn().unwrap();
+            let status = || std::fs::read_to_string(format!("/proc/{}/status", slow.id())).unwrap();
+            eventually("the writer stops", || status().contains("(stopped)"));
+            if folder.files("t/_swathe/write-*/**/*").is_empty() {
+                slow.kill().and_then(|()| slow.wait()).unwrap();
+                return None;
+            }
+            Some(slow)
+        };
+        let slow = (first_step..).find_map(|step| stopped_after_reading(step).inspect(|_| first_step = step)).unwrap();
         folder.query(other).await;
         signal(slow.id(), "CONT");
         let ended = slow.wait_with_output().unwrap();

@@ -144,7 +144,7 @@ async fn what_is_ambiguous_or_broken_names_its_place_and_the_option_that_settles
     folder.write("t.csv", "n,d\n1,01/02/2024\n");
     assert_eq!(folder.query("SELECT n FROM t").await, ["1"], "a column that is not read raises no doubt");
     for (option, part) in [
-        ("sep => ';'", "delimiter"),
+        ("separator => ';'", "delimiter"),
         ("delimiter => ';;'", "one ASCII"),
         ("types => {'x': 'INT'}", "n, d"),
         ("1", "=>"),

@@ -152,14 +152,14 @@ async fn a_long_log_gets_checkpoints_and_old_versions_stay_until_a_vacuum() {
     folder.query("VACUUM t").await;
     assert_eq!(folder.query("SELECT count(*) FROM read_delta('$DIR/t/', version => 4)").await, ["5"]);
     assert_eq!(folder.query("SELECT count(*) FROM read_delta('$DIR/t/', timestamp => '2999-01-01')").await, ["6"]);
-    folder.fails_with("FROM read_delta('$DIR/t/', timestamp => '1999-01-01')", &["1999"]).await;
+    folder.fails_with("FROM read_delta('$DIR/t/', timestamp => '1999-01-01')", &["no version of that time"]).await;
     (0..6).for_each(|version| {
         std::fs::remove_file(folder.path().join(format!("t/_delta_log/{version:020}.json"))).unwrap()
     });
     folder.query("VACUUM t RETAIN 0 HOURS").await;
     assert_eq!(folder.files("t/*.parquet").len(), 6);
     assert_eq!(by_deltalake(&folder, "t", "SELECT sum(id) FROM t"), ["27"]);
-    assert!(!folder.explain("SELECT * FROM t WHERE id = 5").await.contains("groups"), "one file is left to scan");
+    assert_eq!(folder.explain("SELECT * FROM t WHERE id = 5").await.matches(".parquet").count(), 1);
 }
 
 #[tokio::test]

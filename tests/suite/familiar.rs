@@ -149,10 +149,7 @@ async fn functions_that_only_spark_has_give_its_values() {
                percentile(x, 0.25), every(x > 0), max_by(-x, x), count_if(x > 100) FROM (VALUES (1), (4), (4), (NULL), (9)) t(x)"#,
             "[1, 4, 4, 9] [1, 4, 9] 4 3.25 true -9 0",
         ),
-        (
-            r#"SELECT size(collect_list(x)) FROM (VALUES (1)) t(x) WHERE x > 1"#,
-            "0",
-        ),
+        (r#"SELECT size(collect_list(x)) FROM (VALUES (1)) t(x) WHERE x > 1"#, "0"),
     ];
     for mode in [LOCAL, CLUSTER] {
         let folder = Folder::new(mode).await;

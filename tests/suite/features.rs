@@ -216,8 +216,8 @@ async fn a_transform_that_cannot_be_fitted_says_why_and_leaves_nothing() {
     for (sql, parts) in cases {
         folder.fails_with(sql, parts).await;
     }
-    folder.write("f/description.json", "{\"version\": 3, \"files\": \"files-0\"}");
-    folder.fails_with("SELECT * FROM transform('$DIR/f', t)", &["version 3", "upgrade"]).await;
+    folder.write("f/description.json", "{\"version\": 4, \"files\": \"files-0\"}");
+    folder.fails_with("SELECT * FROM transform('$DIR/f', t)", &["version 4", "upgrade"]).await;
 }
 
 /// Written by 0.1.0 with the TRANSFORM below, as a model of `y` with one round.

@@ -51,7 +51,7 @@ import json, numpy as np, pandas as pd, xgboost as xgb
 from sklearn import metrics
 train, test = pd.read_parquet("train.parquet").sort_values("q"), pd.read_parquet("test.parquet")
 codes = {value: place + 2 for place, value in enumerate(train.c.value_counts().index)}
-matrix = lambda rows, **more: xgb.DMatrix(np.c_[rows.a, rows.b, rows.c.map(codes)], feature_types=["q", "q", "c"], enable_categorical=True, **more)
+matrix = lambda rows, **more: xgb.DMatrix(np.c_[rows.a, rows.b, rows.c.map(codes)], feature_names=["a", "b", "c"], feature_types=["q", "q", "c"], enable_categorical=True, **more)
 binary = lambda p: {"auc": metrics.roc_auc_score(test.y, p), "log_loss": metrics.log_loss(test.y, p), "accuracy": metrics.accuracy_score(test.y, p > 0.5)}
 # Python's own NDCG varies by 0.006 with the order of the rows within each group.
 tolerance = {"auc": 0.005, "ndcg": 0.01}

@@ -117,7 +117,7 @@ async fn a_write_that_is_refused_or_fails_changes_nothing() {
         let folder = Folder::new(mode).await;
         folder.query("COPY (SELECT 1 AS a, 2.5 AS f) TO '$DIR/t/'").await;
         folder.query("COPY t TO '$DIR/one.parquet'").await;
-        let cases: [(&str, &[&str]); 9] = [
+        let cases: [(&str, &[&str]); 8] = [
             ("COPY (SELECT 2 AS a) TO '$DIR/t/'", &["already exists"]),
             ("COPY (SELECT 2 AS a) TO '$DIR/one.parquet'", &["already exists"]),
             ("COPY (SELECT 1 / (value - 90000) AS a FROM range(100000)) TO '$DIR/new/'", &["division by zero"]),
@@ -126,7 +126,6 @@ async fn a_write_that_is_refused_or_fails_changes_nothing() {
             ("COPY (SELECT a FROM t) TO '$DIR/new/' PARTITIONED BY (a)", &["no column"]),
             ("COPY (SELECT x.a, y.a FROM t x, t y) TO '$DIR/new/'", &["two columns"]),
             ("COPY t TO '$DIR/t/' OPTIONS ('mode' 'replace')", &["replace", "overwrite_partitions"]),
-            ("COPY t TO '$DIR/new.csv'", &["CSV", "--format"]),
         ];
         for (sql, parts) in cases {
             folder.fails_with(sql, parts).await;

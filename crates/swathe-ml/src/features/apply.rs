@@ -99,7 +99,10 @@ impl<'a> AppliedRecipe<'a> {
         let plain = parsed.and_then(|expr| {
             self.state.create_logical_expr_from_sql_expr(ast::ExprWithAlias { expr, alias: None }, &schema)
         });
-        let plain = plain.and_then(|expr| expr.get_type(&schema).map(|_| expr));
+        // DataFusion parses operators that it cannot run, and does not look below a cast for a type.
+        let lacks_type =
+            |part: &Expr| Ok(matches!(part, Expr::BinaryExpr(_)) && part.get_type(&schema).map(|_| false)?);
+        let plain = plain.and_then(|expr| expr.get_type(&schema).and(expr.exists(lacks_type)).map(|_| expr));
         let expr = match (plain, self.state.config().get_extension::<ExpressionBinder>()) {
             (Err(error), Some(binder)) => binder.0(self.state, sql, &schema)
                 .map_err(|own| if matches!(error.find_root(), DataFusionError::SchemaError(..)) { error } else { own })?

@@ -6,6 +6,7 @@
 //! | `UNPIVOT t ON a, b INTO NAME n VALUE v` | `SELECT * FROM (SELECT a, b FROM t PREWHERE mark(n, v))` |
 //! | `SUMMARIZE t`, `DESCRIBE t` | `SELECT * FROM t PREWHERE mark()` |
 //! | `WHERE … USING SAMPLE 10` | `PREWHERE mark(10) WHERE …` |
+//! | `FROM t WHERE …` | `SELECT * FROM t WHERE …` |
 //! | `STRUCT(a INT)` | `STRUCT<a INT>` |
 //! | `INSERT INTO t BY NAME` | `INSERT INTO t (mark)` |
 //! | `ASOF LEFT JOIN` | `GLOBAL LEFT JOIN` |
@@ -37,7 +38,7 @@ const TRIGGERS: &[&str] = &[
 const METHODS: &[&str] = &["reservoir", "bernoulli", "system"];
 
 pub(super) fn rewrite(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
-    if !tokens.iter().any(|token| is_word(&token.token, TRIGGERS)) {
+    if !tokens.iter().any(|token| is_word(&token.token, TRIGGERS) || is_word(&token.token, &["from"])) {
         return Ok(tokens);
     }
     let mut code = tokens.into_iter().filter(|token| !matches!(token.token, Token::Whitespace(_)));
@@ -115,12 +116,36 @@ fn find(nodes: &[Node], phrases: &[&str]) -> usize {
     (0..nodes.len()).find(|at| phrases.iter().any(|phrase| starts_with(&nodes[*at..], phrase))).unwrap_or(nodes.len())
 }
 
+/// The parser takes a query with no SELECT only if it has nothing but tables.
+fn select_all(mut nodes: Nodes) -> Nodes {
+    let (mut starts, mut offset) = (Vec::new(), 0);
+    for part in nodes.split(|node| node.is(&["union", "intersect", "except"])) {
+        let at = find(part, &["from"]);
+        let (before, query) = part.split_at(at);
+        let has = |nodes: &[Node], phrases: &[&str]| find(nodes, phrases) < nodes.len();
+        // The EXCEPT of `* EXCEPT (a) FROM` is not a set operation, and is followed by a list.
+        let follows_list = offset > 0 && matches!(before.first(), Some(Node::Group(..)));
+        if has(query, &["where", "group by", "having", "qualify", "window", "using sample"])
+            && !has(part, &["select", "delete", "update", "show"])
+            && !has(before, &["is distinct", "not distinct"])
+            && !follows_list
+        {
+            starts.push(offset + at);
+        }
+        offset += part.len() + 1;
+    }
+    for at in starts.into_iter().rev() {
+        nodes.splice(at..at, words("SELECT *"));
+    }
+    nodes
+}
+
 fn rewrite_all(nodes: Nodes, is_statement: bool) -> Result<Nodes> {
     let inside = |node| match node {
         Node::Group(open, inside, close) => Ok(Node::Group(open, rewrite_all(inside, false)?, close)),
         token => Ok(token),
     };
-    let mut nodes = nodes.into_iter().map(inside).collect::<Result<Nodes>>()?;
+    let mut nodes = select_all(nodes.into_iter().map(inside).collect::<Result<Nodes>>()?);
     let mut at = 0;
     while at < nodes.len() {
         let rest = &nodes[at..];

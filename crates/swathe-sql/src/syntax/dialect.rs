@@ -84,7 +84,7 @@ impl Dialect for Swathe {
     }
 
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Parsed<Expr>> {
-                let op = if parser.consume_tokens(&[Token::Mul, Token::Mul]) {
+        let op = if parser.consume_tokens(&[Token::Mul, Token::Mul]) {
             BinaryOperator::Custom(POWER.into())
         } else if parser.parse_keyword(Keyword::DIV) {
             BinaryOperator::MyIntegerDivide

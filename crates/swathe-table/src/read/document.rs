@@ -5,7 +5,11 @@ use std::io::{self, Read};
 /// Whether a file that starts with `head` is such a document.
 pub(super) fn is_document(head: &[u8]) -> bool {
     let head = head.trim_ascii_start();
-    head.starts_with(b"[") || head.split(|byte| *byte == b'\n').next().is_some_and(|line| line.trim_ascii() == b"{")
+    let mut lines = head.split(|byte| *byte == b'\n');
+    let (first, second) = (lines.next().unwrap_or_default().trim_ascii(), lines.next().unwrap_or_default());
+    // A line of JSON Lines that was cut off is followed by one that is not indented.
+    let goes_on = matches!(first.last(), Some(b',' | b'{' | b'[')) && matches!(second.first(), Some(b' ' | b'\t'));
+    head.starts_with(b"[") || first == b"{" || goes_on
 }
 
 pub(super) struct RowsAsLines<R> {

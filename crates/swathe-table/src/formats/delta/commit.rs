@@ -55,6 +55,7 @@ impl Committer for LogCommitter {
     fn build(&self, commit: &Commit, folder: &Place, id: &str, files: &mut [StagedFile]) -> Result<()> {
         let added = self.add_actions(commit, with_rows(files))?;
         commit.move_in(folder, with_rows(files))?;
+        folder.local().map_or(Ok(()), std::fs::create_dir_all).map_err(|error| commit.table.unwritable(error))?;
         let (draft, entry) = (folder.join("entry"), self.entry(commit, id, None, Vec::new(), &added)?);
         let made = draft.create(entry, &folder.join("draft")).and_then(|()| folder.move_in(&[(draft, &entry_name(0))]));
         made.map_err(|error| commit.table.unwritable(error))

@@ -13,9 +13,12 @@ use super::features;
 use super::log::{Log, commit_number};
 use crate::foreign::DELTA_LOG;
 use crate::listing::Listing;
+use crate::manifest::writer_of;
 use crate::store::ListedFile;
 use crate::{DeltaVersion, Format, Written};
 
+/// The length of the id of a write.
+const ID_DIGITS: usize = 16;
 const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Deserialize)]
@@ -62,12 +65,16 @@ pub(super) fn vacuum(listing: &Listing, retention: Option<Duration>) -> Result<W
     let names_all_recent = commits.first().is_some_and(|first| {
         commit_number(&first.path) == Some(0) || first.modified.timestamp_millis() <= before(retention)
     });
+    let has_intent: HashSet<_> = listing.leftovers.iter().map(|file| &file.path).collect();
     let is_expired = |file: &&ListedFile| match removed.get(&file.path) {
         _ if live.contains(&file.path) => false,
         Some(time) => *time <= before(retention),
         None => {
             let is_old = file.modified.timestamp_millis() <= before(retention.max(DEFAULT_RETENTION));
-            is_old && names_all_recent && Format::of_file(file.name()) == Some(Format::Parquet)
+            // One of Swathe's own has an intent for as long as it may commit.
+            let is_abandoned =
+                writer_of(file).is_some_and(|id| id.len() == ID_DIGITS) && !has_intent.contains(&file.path);
+            (is_old || is_abandoned) && names_all_recent && Format::of_file(file.name()) == Some(Format::Parquet)
         }
     };
     let expired: Vec<_> = listing.tree.files.iter().chain(&listing.leftovers).filter(is_expired).collect();
