@@ -39,3 +39,4 @@ def test_it_draws_jobs_stages_and_tasks_and_shows_sql_as_text(machine):
     assert len(re.findall(r"Stage \d · (\d+)/\1<", page)) == 5 and page.count('class="edge"') == 4
     assert re.search(r"Stage \d, on the CPU: [^<]*md5", page)
     assert page.count('class="task"') >= 5 and "on the GPU" in page
+    assert "scan sales" in page and "scan customers" in page

@@ -60,7 +60,7 @@ def test_three_ranks_learn_what_one_python_process_does(machine, rows, mode):
     workers = cluster(machine, *(["--insecure"] if mode == "insecure" else []))
     machine.client(CREATE.format(5)).result()
     assert json.loads((machine.folder / "m" / "description.json").read_text())["model"]["rank_rows"] == [2000] * 3
-    matrix = xgboost.DMatrix(rows.drop(columns="y").to_numpy(), rows.y)
+    matrix = xgboost.DMatrix(rows.drop(columns="y"), rows.y)
     ours, theirs = xgboost.Booster(model_file=machine.folder / "m" / "model.ubj"), xgboost.train({}, matrix, 5)
     assert numpy.abs(ours.predict(matrix) - theirs.predict(matrix)).max() < 1e-3
     eventually("their sockets are gone", lambda: not socket_folders(workers))

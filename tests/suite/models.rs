@@ -150,7 +150,7 @@ async fn a_run_that_fails_says_why_and_leaves_the_old_model() {
         ("label = 'x', objective = 'binary:logistic'", &["\"x\" is out of range in 98 of", "from 0 to 1"]),
         ("label = 'x', objective = 'multi:softmax', num_class = 90", &["in 10 of", "0 to 89"]),
         ("label = 'y', weight = 'some'", &["weight \"some\"", "20"]),
-        ("label = 'c'", &["\"c\"", "numbers"]),
+        ("label = 'c'", &["\"c\"", "nothing to learn"]),
         ("label = 'why'", &["why", "x, y"]),
         ("label = 'y', max_dept = 3", &["max_dept", "spelling"]),
         ("label = 'y', objective = 'binary:logistics'", &["binary:logistics"]),

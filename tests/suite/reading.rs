@@ -107,7 +107,7 @@ async fn a_file_that_cannot_be_read_is_named() {
         (&[("0.jsonl", "{\"a\": 1}\n\n{\"a\": }\n")], &["0.jsonl", "line 3, column 7", "\"a\""]),
         (&[("0.jsonl", "{\"a\": 1}\n{\"a\": [1]}\n")], &["line 2", "\"a\": a list follows a plain value"]),
         (&[("0.jsonl", "{\"a\": 1}"), ("1.jsonl", "{\"a\": {}}")], &["0.jsonl", "1.jsonl", "\"a\""]),
-        (&[("0.json", "[{\"a\": 1}]")], &["line 1", "each line"]),
+        (&[("0.json", "[{\"a\": 1}")], &["0.json", "never closed"]),
         (&[("0.jsonl", &deep)], &["line 1", "recursion limit"]),
         (&[("0.arrow", "ARROW1\0\0 and no more")], &["0.arrow", "damaged"]),
         (&[("0.csv.gz", "a,b\n1,2\n")], &["0.csv.gz", "gzip"]),
