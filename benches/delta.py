@@ -4,15 +4,13 @@ Each run is a process of its own, and each time is the best of --iterations, tak
 tables. The exit status is 1 if their rows differ from those that it computes itself.
 """
 
-import argparse
 import json
 import os
 import shutil
 import sys
-import tempfile
 from pathlib import Path
 
-from etl import Bench, Run, duckdb, finish, report
+from etl import Bench, Run, duckdb, finish, main, report
 
 KEY = "t.month = s.month AND t.l_orderkey = s.l_orderkey AND t.l_linenumber = s.l_linenumber"
 CHECKSUM = "count(*), sum(hash(l_orderkey, l_linenumber, l_shipdate, l_comment)), sum(l_extendedprice)"
@@ -87,22 +85,5 @@ def tpch(bench: Bench) -> None:
     report("TPC-H on Delta, beside Swathe on the same files as Parquet", on_delta, on_parquet, "")
 
 
-def main() -> int:
-    jobs = {job.__name__: job for job in (merge, tpch)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder that `swathe gen tpch` wrote")
-    parser.add_argument("--swathe", default="swathe", help="the binary, from a release build")
-    parser.add_argument("--jobs", nargs="+", choices=jobs, default=list(jobs))
-    parser.add_argument("--iterations", type=int, default=1)
-    args = parser.parse_args()
-
-    print("| Job | Swathe, s | Beside, s | Ratio | Notes |\n|---|---:|---:|---:|---|")
-    with tempfile.TemporaryDirectory(dir=args.data.parent) as scratch:
-        bench = Bench(args.swathe, args.data, Path(scratch), args.iterations)
-        for job in args.jobs:
-            jobs[job](bench)
-    return int(bench.wrong)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(__doc__, "Beside", merge, tpch))

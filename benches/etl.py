@@ -167,9 +167,10 @@ def report(what: str, swathe: Run, peer: Run | None, note: str) -> None:
     print(f"| {what} | {swathe.seconds:.2f} | {beside} | {note} |", flush=True)
 
 
-def main() -> int:
-    jobs = {job.__name__: job for job in (Bench.months, Bench.csv, Bench.partitions, Bench.planning, Bench.buckets)}
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(description: str | None, peer: str, *known: Callable[[Bench], None]) -> int:
+    """Runs those of the `known` jobs that the command line asks for. `peer` heads the column of the other times."""
+    jobs = {job.__name__: job for job in known}
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, required=True, help="the folder that `swathe gen tpch` wrote")
     parser.add_argument("--swathe", default="swathe", help="the binary, from a release build")
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=list(jobs))
@@ -178,7 +179,7 @@ def main() -> int:
 
     for file in args.data.rglob("*.parquet"):
         file.read_bytes()
-    print("| Job | Swathe, s | DuckDB, s | Ratio | Notes |\n|---|---:|---:|---:|---|")
+    print(f"| Job | Swathe, s | {peer}, s | Ratio | Notes |\n|---|---:|---:|---:|---|")
     with tempfile.TemporaryDirectory(dir=args.data.parent) as scratch:
         bench = Bench(args.swathe, args.data, Path(scratch), args.iterations)
         for job in args.jobs:
@@ -187,4 +188,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(__doc__, "DuckDB", Bench.months, Bench.csv, Bench.partitions, Bench.planning, Bench.buckets))
