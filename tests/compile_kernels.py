@@ -12,8 +12,10 @@ time, so not every module gets them:
 """
 
 import argparse
+import os
 import re
 import sys
+import threading
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -27,6 +29,8 @@ ONE_IN = 16
 SAMPLED = (Target(12, "sm_70", optimised=False), Target(13, "sm_80", optimised=False), Target(12, optimised=False))
 GENERATED = re.compile(rb"^// generated$.*?^// end of generated$", re.MULTILINE | re.DOTALL)
 MOST_SHARED_BYTES = 48 << 10
+# A module takes a few seconds at most. A call of NVRTC cannot be stopped, so past this the check ends.
+MOST_SECONDS = 300
 # With more, fewer than half of a multiprocessor's 2,048 threads can be resident.
 MOST_SCAN_REGISTERS = 64
 
@@ -64,12 +68,22 @@ def faults_of(module: Path, target: Target, compiled: Compiled) -> list[str]:
     return faults + [fault for kernel in kernels if module.parent.name == "scans" for fault in scan_faults(kernel)]
 
 
+def give_up(module: Path) -> None:
+    print(f"{module}: NVRTC has not finished in {MOST_SECONDS} s", flush=True)
+    os._exit(1)
+
+
 def problems(module: Path, targets: list[Target]) -> list[str]:
-    return [
-        f"{module}, by {target}: {fault}"
-        for target in targets
-        for fault in faults_of(module, target, compile_for(target, module))
-    ]
+    watchdog = threading.Timer(MOST_SECONDS, give_up, [module])
+    watchdog.start()
+    try:
+        return [
+            f"{module}, by {target}: {fault}"
+            for target in targets
+            for fault in faults_of(module, target, compile_for(target, module))
+        ]
+    finally:
+        watchdog.cancel()
 
 
 def choose_targets(modules: list[Path]) -> list[list[Target]]:

@@ -137,9 +137,11 @@ impl Writer {
             return Err(format!("the expressions have more than {MAX_VALUES} terms"));
         }
         let (id, cuda, mut valid) = (self.function.values, kind.cuda(), valid.to_string());
-        self.line(format!("{cuda} v{id} = ({cuda})({value});"));
+        // The variables have no initialisers. NVRTC 12 follows those from each use of a variable, and so takes twice as long
+// for each link in a chain such as `a OR b OR c` over values that may be NULL.
+self.line(format!("{cuda} v{id}; v{id} = ({cuda})({value});"));
         if valid != "true" {
-            self.line(format!("bool ok{id} = {valid};"));
+            self.line(format!("bool ok{id}; ok{id} = {valid};"));
             valid = format!("ok{id}");
         }
         Ok(Value { kind, code: format!("v{id}"), valid, range: ValueRange::of_kind(kind), coded: None })
