@@ -1,4 +1,4 @@
-//! The allocator of the `swathe` command.
+//! The allocator of the `swathe` command and of the Python package.
 
 use swathe::{ByteSize, CountingAllocator};
 
@@ -16,7 +16,7 @@ const AMPLE_MEMORY: ByteSize = ByteSize::gb(2);
 #[allow(unsafe_code)]
 pub fn keep_freed_memory(limit: Option<ByteSize>) {
     if limit.is_none_or(|limit| limit >= AMPLE_MEMORY) {
-        // SAFETY: this only stores a number, and no other thread has been started.
+        // SAFETY: this only stores a number, which other threads may read before or after.
         unsafe { libmimalloc_sys::mi_option_set_default(PURGE_DELAY, KEPT_MILLISECONDS) };
     }
 }

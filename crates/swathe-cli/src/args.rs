@@ -295,8 +295,8 @@ pub enum ScriptSource {
 
 impl Args {
     /// Parses the command line, and lists the `-c` and `-f` arguments in the order given. Exits on a usage error.
-    pub fn read() -> (Self, Vec<ScriptSource>) {
-        let matches = Self::command().get_matches();
+    pub fn read(arguments: impl IntoIterator<Item = std::ffi::OsString>) -> (Self, Vec<ScriptSource>) {
+        let matches = Self::command().get_matches_from(arguments);
         let mut args = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         let positions = |id| matches.indices_of(id).into_iter().flatten();
         let mut sources: Vec<_> = positions("sql").zip(args.sql.drain(..).map(ScriptSource::Text)).collect();

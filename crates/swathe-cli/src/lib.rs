@@ -1,12 +1,15 @@
 //! The `swathe` command. It uses the `swathe` crate for everything but generating TPC-H data.
 //!
-//! `args` parses the command line, and [`run`] dispatches to the module of each subcommand. Without one, SQL comes from
+//! `args` parses the command line, and `run` dispatches to the module of each subcommand. Without one, SQL comes from
 //! `script` or `shell`, is run by `statements`, and is printed by `output`.
+//!
+//! It is a library, so that the Python package can hold the command too.
 
 mod allocator;
 mod args;
 mod demo;
 mod doctor;
+mod embedded;
 mod interrupt;
 mod output;
 mod scheduler_file;
@@ -18,41 +21,50 @@ mod slurm;
 mod statements;
 mod tpch;
 
+use std::ffi::OsString;
 use std::io::{IsTerminal, Write};
-use std::process::ExitCode;
 
 use anyhow::Result;
 use tracing_subscriber::EnvFilter;
 
 use args::{Args, Benchmark, Command, Dataset};
+pub use embedded::Embedded;
 use interrupt::Interrupted;
 use statements::Statements;
 
-fn main() -> ExitCode {
-    let filter = EnvFilter::try_from_env("SWATHE_LOG");
-    // A panic in a query comes back as that statement's error, so it is printed only for whoever asked for logs.
-    if filter.is_err() {
-        let print = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| {
-            if std::thread::current().name() == Some("main") {
-                print(panic);
-            }
-        }));
-    }
-    let logs = tracing_subscriber::fmt().with_env_filter(filter.unwrap_or_else(|_| EnvFilter::new("swathe=warn")));
-    logs.with_writer(|| RedactedStderr).with_ansi(false).init();
-    // Each spilled batch that waits for a slow partition keeps a file open. Most statements run even if this fails.
-    let _ = rlimit::increase_nofile_limit(u64::MAX);
-    swathe::init(swathe::Setup::default());
+/// Sets up logs and limits, and does a child's work if this process is one.
+fn prepare_process() {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| {
+        let filter = EnvFilter::try_from_env("SWATHE_LOG");
+        // A panic in a query comes back as that statement's error, so it is printed only for whoever asked for logs.
+        if filter.is_err() {
+            let (print, main) = (std::panic::take_hook(), std::thread::current().id());
+            std::panic::set_hook(Box::new(move |panic| {
+                if std::thread::current().id() == main {
+                    print(panic);
+                }
+            }));
+        }
+        let logs = tracing_subscriber::fmt().with_env_filter(filter.unwrap_or_else(|_| EnvFilter::new("swathe=warn")));
+        logs.with_writer(|| RedactedStderr).with_ansi(false).init();
+        // Each spilled batch that waits for a slow partition keeps a file open. Most statements run even if this fails.
+        let _ = rlimit::increase_nofile_limit(u64::MAX);
+        swathe::init(swathe::Setup::default());
+    });
+}
 
-    let (args, sources) = Args::read();
+/// Runs the command, whose name is the first of `arguments`, and gives its exit status.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    prepare_process();
+    let (args, sources) = Args::read(arguments);
     allocator::keep_freed_memory(args.options.memory_limit);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(run(args, sources))) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         Err(error) => {
             report(&error);
-            error.downcast_ref::<Interrupted>().map_or(ExitCode::FAILURE, |signal| signal.exit_status().into())
+            error.downcast_ref::<Interrupted>().map_or(1, Interrupted::exit_status)
         }
     }
 }

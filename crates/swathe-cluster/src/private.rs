@@ -5,7 +5,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
@@ -128,7 +128,7 @@ struct ChildWorker {
 
 impl ChildWorker {
     fn spawn(options: WorkerOptions) -> Result<Self> {
-        let mut command = Command::new(std::env::current_exe()?);
+        let mut command = swathe_core::python::this_program()?;
         command
             .env(CHILD_VARIABLE, serde_json::json!(options).to_string())
             .stdin(Stdio::piped())

@@ -12,6 +12,7 @@ use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::Device;
+use crate::cancellation::{self, CancellationToken};
 use crate::memory::SharedPool;
 
 /// The stack size of a thread. Plans and expressions are walked recursively, and this fits the deepest that the query
@@ -98,9 +99,11 @@ impl ThreadPool {
 
     /// Runs `work` on the pool. Dropping the returned future stops it, and a panic in it becomes an error.
     pub async fn run<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+        let token = CancellationToken::new();
+        let _cancels = token.clone().drop_guard();
         let task = {
             let _inside = self.handle.enter();
-            SpawnedTask::spawn(work)
+            SpawnedTask::spawn(cancellation::scope(token, work))
         };
         task.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
     }

@@ -135,6 +135,12 @@ impl Stored {
         Ok(Self { location: location.to_string(), description, files })
     }
 
+    /// The model's booster, in XGBoost's UBJSON format.
+    pub fn booster(&self) -> Result<Vec<u8>> {
+        self.model()?;
+        Ok(block_in_place(|| swathe_table::read_file(&format!("{}/{BOOSTER}", self.files)))?.to_vec())
+    }
+
     pub(crate) fn model(&self) -> Result<&Model> {
         let location = &self.location;
         self.description

@@ -31,10 +31,11 @@ mod subplan;
 mod wire;
 
 pub use functions::{
-    Accumulator, Block, Function, FunctionError, Partition, Rank, Reduction, install, installed, register,
+    Accumulator, Block, Function, FunctionError, FunctionKind, Partition, Rank, Reduction, install, installed,
+    register, stop_idle_interpreters,
 };
 pub use layout::{Layout, Overlap, Partitioning};
-pub use lower::{Host, Lowering, Root, check_functions};
+pub use lower::{Host, Lowering, Root, UPLOADED_BYTES, check_functions};
 pub use map::Map;
 pub use node::{has_mark, mark, take_marked};
 pub use ordered::{Ordered, Rolling, Statistic};

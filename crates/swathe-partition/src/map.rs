@@ -41,6 +41,12 @@ impl Map {
         Self { before, after, ..self }
     }
 
+    /// Its ranks, the rows in a block unless each rank has one, and its overlap before and after.
+    #[doc(hidden)]
+    pub fn fields(&self) -> (usize, Option<u64>, u64, u64) {
+        (self.ranks, self.block, self.before, self.after)
+    }
+
     /// How many ranks there are.
     pub fn ranks(&self) -> usize {
         self.ranks

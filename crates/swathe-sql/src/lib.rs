@@ -28,6 +28,7 @@ mod syntax;
 mod tables;
 pub mod text_causes;
 
+mod unbound;
 mod unnest;
 
 use datafusion::common::DFSchema;
@@ -44,8 +45,10 @@ pub use paths::{PATH_SCHEMA, alias_for};
 pub use session::{Prepared, PreparedStatements, SessionChange};
 pub use statement::{BoundStatement, ChangedTable, Maintenance, NewTable, RowChange, TableChange};
 pub use tables::{Given, Previews};
+pub use unbound::Unbound;
 
 use bind::Binder;
+use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
 use parameters::{PROBE, Parameters};
 use syntax::{parse_tokens, parser, prepare};
 
@@ -94,4 +97,10 @@ pub fn expression(state: &SessionState, sql: &str, schema: &DFSchema) -> Result<
     let mut parsed = parser(parameters.find(script::tokenize(sql)?)?.bound(None))?.parse_into_expr()?;
     prepare(&mut parsed)?;
     Binder::new(state, Default::default(), Vec::new()).over_frame(&parsed, schema)
+}
+
+/// Binds an expression that a program has built, over the columns of `schema`.
+pub fn bind(state: &SessionState, expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let written = ExprWithAlias { expr: ast::Expr::value(ast::Value::Placeholder("$1".into())), alias: None };
+    Ok(Binder::new(state, Default::default(), vec![expr]).over_frame(&written, schema)?.unalias())
 }

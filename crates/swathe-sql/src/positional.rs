@@ -1,5 +1,7 @@
 //! `?` and `$1`, from a prepared statement. A value becomes literal tokens, and is never read as SQL.
 
+use std::collections::{BTreeSet, HashMap};
+
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::{ScalarValue, plan_err};
@@ -10,7 +12,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 /// The most parameters of one statement, as in PostgreSQL.
 const MAX_PARAMETERS: usize = 65_535;
 
-fn number_of(token: &Token) -> Option<usize> {
+pub(crate) fn number_of(token: &Token) -> Option<usize> {
     let Token::Placeholder(name) = token else { return None };
     name.strip_prefix('$')?.parse().ok()
 }
@@ -48,6 +50,24 @@ pub fn bind_some<'a>(
         }
     }
     Ok(bound)
+}
+
+/// `tokens`, with each `$name` that is among `values` replaced by its value. Each of those must be used.
+pub fn bind_named(tokens: &[TokenWithSpan], values: &[(String, ScalarValue)]) -> Result<Vec<TokenWithSpan>> {
+    let positions: HashMap<_, _> = values.iter().enumerate().map(|(at, (name, _))| (format!("${name}"), at)).collect();
+    let (mut bound, mut unused) = (Vec::new(), BTreeSet::from_iter(positions.keys()));
+    for token in tokens {
+        match &token.token {
+            Token::Placeholder(name) if positions.contains_key(name) => {
+                unused.remove(name);
+                bound.extend(
+                    literal(&values[positions[name]].1)?.into_iter().map(|part| TokenWithSpan::new(part, token.span)),
+                );
+            }
+            _ => bound.push(token.clone()),
+        }
+    }
+    unused.first().map_or(Ok(bound), |name| plan_err!("the statement has no parameter {name}"))
 }
 
 fn keyword_of(token: &TokenWithSpan) -> Option<Keyword> {
@@ -107,6 +127,14 @@ fn literal(value: &ScalarValue) -> Result<Vec<Token>> {
         _ if kind.is_integer() => signed(text()?),
         _ if kind.is_string() => vec![Token::SingleQuotedString(text()?)],
         _ if kind.is_binary() => vec![Token::HexStringLiteral(text()?)],
+        (ScalarValue::List(list), _) => {
+            let (items, mut tokens) = (list.value(0), vec![Token::LBracket]);
+            for position in 0..items.len() {
+                tokens.extend((position > 0).then_some(Token::Comma));
+                tokens.extend(literal(&ScalarValue::try_from_array(&items, position)?)?);
+            }
+            [tokens, vec![Token::RBracket]].concat()
+        }
         _ if kind.is_nested() => return plan_err!("a parameter cannot be a {kind}"),
         _ => {
             // A duration is written as a count of its unit.

@@ -1,5 +1,5 @@
 //! Expressions for dataframes. They are DataFusion's own, and any that is not here can be written in SQL with
-//! [`DataFrame::expr`](crate::DataFrame::expr).
+//! [`sql`] or [`DataFrame::expr`](crate::DataFrame::expr).
 //!
 //! [`col`] reads a name as SQL does, so `col("Fare")` means `fare`, and `col("t.x")` is a column of `t`. [`ident`]
 //! takes a name exactly as it is.
@@ -14,8 +14,15 @@ pub use datafusion::logical_expr::{Expr, SortExpr, cast, col, ident, lit, when};
 use datafusion::logical_expr::{WindowFrame, WindowUDF};
 use swathe_core::windows::{Function, WindowCall};
 use swathe_partition::{Ordered, Rolling, Statistic, mark};
+use swathe_sql::Unbound;
 
 use crate::Result;
+
+/// Any expression that SQL has, with `values` for `$1`, `$2` and so on: `sql("year($1)", [col("day")])`. It means what
+/// it does in a query, and is checked when a frame is given it.
+pub fn sql(text: &str, values: impl IntoIterator<Item = Expr>) -> Expr {
+    Unbound::Sql(text.into()).call(values.into_iter().collect())
+}
 
 /// The value of `expr` in the row that is `rows` before the current one in its window.
 pub fn lag(expr: Expr, rows: u32) -> Expr {

@@ -32,6 +32,8 @@ mod worker;
 pub use bytesize::ByteSize;
 /// The version of Arrow whose batches go in and out.
 pub use datafusion::arrow;
+/// The value of a parameter.
+pub use datafusion::common::ScalarValue;
 pub use error::{Error, Result};
 pub use frame::{
     Compression, CreateFeatures, CreateModel, CsvRead, DataFrame, GroupBy, JoinType, Merge, ParquetWrite, StoredTable,
@@ -48,27 +50,34 @@ pub mod prelude {
     pub use crate::{DataFrame, Device, JoinType, Session};
 }
 
-/// For the `swathe` binary and the project's tests, which are built with this crate. It changes without notice.
+/// For the `swathe` command, the Python package and the project's tests, which are built with this crate. It changes without notice.
 #[doc(hidden)]
 pub mod internal {
     pub use swathe_cluster::{
         Board, Callers, Dashboard, Listener, Scheduler, Tls, Token, Worker, WorkerOptions, create_certificates,
         placement,
     };
+    pub use swathe_core::export::{conform, with_child_types, without_views};
     pub use swathe_core::json::json_lines;
-    pub use swathe_core::{Resources, ThreadPool, available_cores, hide_secrets, machine_memory, memory_limit};
+    pub use swathe_core::python::{set_host, this_program};
+    pub use swathe_core::{
+        Resources, STACK_BYTES, ThreadPool, available_cores, hide_secrets, machine_memory, memory_limit,
+    };
     pub use swathe_gpu::{DeviceInfo, Survey, support_markdown, survey};
     pub use swathe_ml::find_xgboost;
+    pub use swathe_partition::FunctionKind;
     pub use swathe_sql::limits::SQL_BYTES;
     pub use swathe_sql::script::is_complete;
-    pub use swathe_sql::{CATALOG, SCHEMA, function_reference};
+    pub use swathe_sql::{CATALOG, SCHEMA, Unbound, function_reference};
     pub use swathe_table::{confine, csv_field};
 
     pub use crate::engine::make_engine;
+    pub use crate::frame::quoted;
     pub use crate::limits::{MAX_PARTITIONS, MAX_THREADS, MAX_WORKERS};
     pub use crate::run::is_plan;
     pub use crate::session::{
-        Description, GpuShare, Planned, board_of, end_session, gpu_share, table_kinds, with_own_settings, workers_of,
+        Description, GpuShare, Planned, board_of, end_session, gpu_share, table_kinds, until_stopped,
+        with_own_settings, workers_of,
     };
 
     /// Each statement of `script`, with the line on which it starts.

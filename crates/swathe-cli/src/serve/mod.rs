@@ -1,6 +1,7 @@
 //! `swathe serve`: Arrow Flight SQL, over tables that all callers share.
 
 mod catalog;
+mod ingestion;
 mod results;
 mod service;
 mod sessions;

@@ -8,11 +8,11 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use prost::Message;
 use swathe::ErrorKind;
-use swathe::arrow::array::{RecordBatch, RecordBatchOptions};
-use swathe::arrow::compute::{CastOptions, cast_with_options};
+use swathe::arrow::array::RecordBatch;
 use swathe::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use swathe::arrow::error::ArrowError;
 use swathe::arrow::ipc::writer::IpcWriteOptions;
+use swathe::internal::with_child_types;
 use tonic::{Code, Status};
 
 pub type Flight = BoxStream<'static, Result<FlightData, Status>>;
@@ -24,7 +24,6 @@ const DOUBLE_DIGITS: u8 = 15;
 
 /// Views, half floats, narrow decimals and dictionaries are newer than many drivers.
 pub fn plain_type(kind: &DataType) -> DataType {
-    let field = |field: &FieldRef| Arc::new(field.as_ref().clone().with_data_type(plain_type(field.data_type())));
     match kind {
         DataType::Utf8View => DataType::Utf8,
         DataType::BinaryView => DataType::Binary,
@@ -34,12 +33,7 @@ pub fn plain_type(kind: &DataType) -> DataType {
         DataType::Dictionary(_, values) => plain_type(values),
         DataType::RunEndEncoded(_, values) => plain_type(values.data_type()),
         DataType::Float16 => DataType::Float32,
-        DataType::List(item) | DataType::ListView(item) => DataType::List(field(item)),
-        DataType::LargeList(item) | DataType::LargeListView(item) => DataType::LargeList(field(item)),
-        DataType::FixedSizeList(item, length) => DataType::FixedSizeList(field(item), *length),
-        DataType::Map(entries, sorted) => DataType::Map(field(entries), *sorted),
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(field).collect()),
-        other => other.clone(),
+        other => with_child_types(other, plain_type),
     }
 }
 
@@ -74,14 +68,6 @@ pub fn plain_schema(schema: &Schema) -> SchemaRef {
         )
     };
     Arc::new(Schema::new(schema.fields().iter().map(field).collect::<Fields>()))
-}
-
-pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, ArrowError> {
-    let strictly = CastOptions { safe: false, ..CastOptions::default() };
-    let pairs = batch.columns().iter().zip(schema.fields());
-    let columns = pairs.map(|(column, field)| cast_with_options(column, field.data_type(), &strictly));
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    RecordBatch::try_new_with_options(Arc::clone(schema), columns.collect::<Result<_, _>>()?, &options)
 }
 
 pub fn encode(schema: SchemaRef, batches: impl Stream<Item = Result<RecordBatch, Status>> + Send + 'static) -> Flight {

@@ -24,6 +24,7 @@ use swathe::internal::{Description, SQL_BYTES, Token};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::catalog;
+use super::ingestion::ingest;
 use super::results::{Flight, MESSAGE_BYTES, encode, failed, parameter_type, plain_schema, refused};
 use super::sessions::{self, Caller};
 use super::statements::{Prepared, Statements};
@@ -62,7 +63,7 @@ fn unpack<T: ProstMessageExt>(bytes: &[u8]) -> Result<T, Status> {
 }
 
 fn unsupported() -> Status {
-    Status::unimplemented("Swathe takes SQL, with no transactions, Substrait or bulk ingestion")
+    Status::unimplemented("Swathe takes SQL, with no transactions or Substrait")
 }
 
 fn schema_bytes(schema: &Schema) -> Result<Bytes, Status> {
@@ -197,6 +198,10 @@ impl FlightService for Service {
         let command = command(&first.flight_descriptor.clone().unwrap_or_default().cmd)?;
         let result = match command {
             Command::CommandStatementUpdate(update) => self.update(&mut caller, Prepared::plain(update.query)).await?,
+            Command::CommandStatementIngest(command) => {
+                DoPutUpdateResult { record_count: ingest(&caller.session, &command, first, messages).await? }
+                    .encode_to_vec()
+            }
             Command::CommandPreparedStatementUpdate(update) => {
                 let prepared = self.statements.prepared(&update.prepared_statement_handle)?;
                 self.update(&mut caller, Prepared { bound: values(first, messages).await?, ..prepared }).await?

@@ -8,11 +8,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use swathe::Session;
 use swathe::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use swathe::arrow::datatypes::SchemaRef;
-use swathe::internal::{Description, Planned};
+use swathe::internal::{Description, Planned, conform};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use super::results::{Flight, conform, encode, failed, plain_schema, refused};
+use super::results::{Flight, encode, failed, plain_schema, refused};
 use super::sessions::{Caller, Sessions};
 use super::shelf::{Shelf, new_handle};
 

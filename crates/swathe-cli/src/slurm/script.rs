@@ -45,7 +45,9 @@ pub fn script(options: &Options, args: &Slurm, file: &Path, tls: Option<&Path>) 
 
     let security =
         tls.map_or(Ok("--insecure".into()), |folder| quoted(folder).map(|folder| format!("--tls {folder}")))?;
-    let (swathe, file) = (quoted(&std::env::current_exe()?)?, quoted(file)?);
+    let program = swathe::internal::this_program()?;
+    let (mut swathe, file) = (quoted(program.get_program().as_ref())?, quoted(file)?);
+    swathe.extend(program.get_args().map(|flag| format!(" {}", flag.display())));
     let common = format!("--scheduler-file {file} --bind {} {security}", args.bind);
     let dashboard = options.dashboard_port.map(|port| format!(" --dashboard-port {port}")).unwrap_or_default();
     let mut own = format!("--threads {threads} --device {}", options.device);

@@ -17,6 +17,7 @@ use swathe_plan::Engine;
 use tokio::sync::watch;
 
 use crate::job::Job;
+use crate::net::is_authenticated;
 use crate::net::protocol::{Link, Reply, Request, WorkerInfo};
 use crate::net::{Dialer, Tls};
 use crate::peers::PeerNetwork;
@@ -102,6 +103,12 @@ impl Client {
     /// The address of each worker that the cluster has now, and that was started with `--insecure`.
     pub async fn insecure_workers(&self) -> Result<Vec<String>> {
         Ok(workers_of(&self.link).await?.iter().filter(|worker| worker.is_insecure).map(WorkerInfo::address).collect())
+    }
+
+    /// Whether each process of the cluster knows who is at the other end of its connections.
+    pub fn is_authenticated(&self) -> bool {
+        is_authenticated(&self.link.url, self.dialer.tls.as_ref())
+            && !self.workers.borrow().iter().any(|worker| worker.is_open)
     }
 
     /// How many partitions the workers can run at once, in all.

@@ -59,6 +59,14 @@ impl Dialer {
     }
 }
 
+/// Whether the server at `url` can be known: by its certificate, or on loopback by asking the kernel.
+pub(crate) fn is_authenticated(url: &str, tls: Option<&Tls>) -> bool {
+    let is_loopback = |host: &str| {
+        host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+    };
+    tls.is_some() || url.parse().is_ok_and(|url: Uri| url.host().is_some_and(is_loopback))
+}
+
 /// The message of the innermost cause of a network error.
 pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
     let cause = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);

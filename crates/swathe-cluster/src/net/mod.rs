@@ -18,7 +18,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use certificates::create_certificates;
-pub(crate) use dial::{Dialer, root_cause};
+pub(crate) use dial::{Dialer, is_authenticated, root_cause};
 pub use listen::Listener;
 pub(crate) use owner::is_this_user;
 pub use tls::{Callers, Tls};

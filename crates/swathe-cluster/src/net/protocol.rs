@@ -43,6 +43,8 @@ pub(crate) struct WorkerInfo {
     pub gpu_memory: u64,
     /// Whether it was started with `--insecure`.
     pub is_insecure: bool,
+    /// Whether unknown callers can give it work, directly or through its scheduler.
+    pub is_open: bool,
 }
 
 impl WorkerInfo {
@@ -127,7 +129,7 @@ pub(crate) struct TaskReport {
 pub(crate) enum Request {
     /// Answered by `Workers`, now and at each change.
     Workers,
-    /// Answered by `Welcome`, then by `Task`, `Stop`, `Replicate`, `Cancel`, `Uncache` and `Released`.
+    /// Answered by `Attached`, then by `Task`, `Stop`, `Replicate`, `Cancel`, `Uncache` and `Released`.
     Attach(WorkerInfo),
     /// With the files that the task wrote as payload.
     Done(TaskReport),
@@ -154,6 +156,8 @@ pub(crate) enum Request {
 pub(crate) enum Reply {
     Workers(Vec<WorkerInfo>),
     Welcome,
+    /// With whether the worker is open, as [`WorkerInfo::is_open`] means it.
+    Attached(bool),
     /// With Ballista's definition of it as payload.
     Task,
     /// The result of this task is no longer wanted.

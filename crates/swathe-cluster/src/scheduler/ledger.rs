@@ -69,7 +69,7 @@ impl Ledger {
         self.board.add_worker(&info);
         self.listed.send_modify(|listed| listed.push(info.clone()));
         let member = Member { info, kind, is_draining: false, outbox };
-        member.send(Reply::Welcome.into());
+        member.send(Reply::Attached(member.info.is_open).into());
         self.members.push(member);
         messages
     }

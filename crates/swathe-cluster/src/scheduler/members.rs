@@ -19,7 +19,8 @@ impl SchedulerState {
         }
     }
 
-    pub(super) async fn attach(&self, worker: WorkerInfo, replies: &mpsc::Sender<Envelope>) {
+    pub(super) async fn attach(&self, mut worker: WorkerInfo, replies: &mpsc::Sender<Envelope>) {
+        worker.is_open |= self.is_open;
         tracing::info!("worker {} joined", worker.address());
         let mut outbox = self.ledger.lock().join(worker.clone());
         self.wake.notify_one();

@@ -72,6 +72,8 @@ struct SchedulerState {
     board: Board,
     /// Wakes the dispatch loop when there may be a task to start.
     wake: Arc<Notify>,
+    /// Whether it admits anyone.
+    is_open: bool,
 }
 
 impl Scheduler {
@@ -105,6 +107,10 @@ async fn serve(
     engine: Engine,
     board: Board,
 ) -> Result<String> {
+    let is_open = callers == Callers::Anyone;
+    if is_open {
+        swathe_core::python::refuse_functions();
+    }
     let listener = Listener::bind(address, tls, callers).await?;
 
     // With these, the rules that Ballista runs on each stage neither add partitions nor regroup a scan's files.
@@ -145,7 +151,7 @@ async fn serve(
     let ballista = create_scheduler(cluster.clone(), Arc::new(config)).await.map_err(BallistaError::into_datafusion)?;
 
     let ledger = Mutex::new(Ledger::new(board.clone()));
-    let state = Arc::new(SchedulerState { ballista, cluster, context, codec, ledger, board, wake });
+    let state = Arc::new(SchedulerState { ballista, cluster, context, codec, ledger, board, wake, is_open });
     tokio::spawn(Arc::clone(&state).dispatch());
     let control = ControlService(Arc::new(move |request, payload, replies| {
         Arc::clone(&state).answer(request, payload, replies).boxed()

@@ -29,8 +29,11 @@ pub(super) struct Attachment {
 impl WorkerState {
     async fn attach(&self) -> Result<Attachment> {
         let id = format!("{}-{}", self.info.id, &WorkerOptions::new_name()[..8]);
-        let (_, signals) =
+        let (reply, signals) =
             self.scheduler.greet(&Request::Attach(WorkerInfo { id: id.clone(), ..self.info.clone() })).await?;
+        if !matches!(reply, Reply::Attached(false)) {
+            swathe_core::python::refuse_functions();
+        }
         Ok(Attachment { id, signals })
     }
 

@@ -22,6 +22,7 @@ use swathe_plan::Engine;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
+use crate::net::is_authenticated;
 use crate::net::protocol::{ControlService, Link, Request, WorkerInfo};
 use crate::net::{Callers, Dialer, Listener, Tls};
 use crate::scratch::scratch_name;
@@ -117,6 +118,10 @@ impl Worker {
 async fn serve(options: WorkerOptions, engine: Engine, gateway: Gateway, compute: Handle) -> Result<Arc<WorkerState>> {
     let (tls, scratch) = (options.tls.as_deref().map(Tls::open).transpose()?, options.scratch());
     let callers = Callers::of(tls.is_some(), false, options.is_insecure);
+    let is_open = callers == Callers::Anyone || !is_authenticated(&options.cluster, tls.as_ref());
+    if is_open {
+        swathe_core::python::refuse_functions();
+    }
     let listener = Listener::bind(options.address, tls.clone(), callers).await?;
     let host = options.advertise.unwrap_or_else(|| match listener.address() {
         SocketAddr::V4(bound) => bound.ip().to_string(),
@@ -131,6 +136,7 @@ async fn serve(options: WorkerOptions, engine: Engine, gateway: Gateway, compute
         gpu: engine.placement.device_name(),
         gpu_memory: engine.placement.device_memory(),
         is_insecure: options.is_insecure,
+        is_open,
     };
     let dialer = Dialer { tls, checks_owner: !options.is_insecure, threads: Handle::current() };
     let drain_guards = watch::Sender::new(());

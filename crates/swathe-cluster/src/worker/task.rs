@@ -23,6 +23,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use prost::Message;
 use swathe_core::batches::compact_batch;
+use swathe_core::cancellation::within;
 use swathe_core::parquet::with_own_readers;
 use swathe_core::{Error, ErrorKind, Plan, Usage, fail, name_failed_file};
 use swathe_plan::pipeline::{self, Output};
@@ -176,7 +177,10 @@ impl ExecutionPlan for TaskExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let lease = Arc::clone(&self.lease);
-        let batches = self.plan.execute(partition, context)?.take_until(lease.stopped.clone().cancelled_owned());
+        let token = lease.stopped.clone();
+        let mut batches = within(&token, || self.plan.execute(partition, context))?;
+        let batches = stream::poll_fn(move |context| within(&token, || batches.poll_next_unpin(context)));
+        let batches = batches.take_until(lease.stopped.clone().cancelled_owned());
         let end =
             stream::once(
                 async move { lease.stopped.is_cancelled().then(|| fail!(Cancelled, "the job was cancelled")) },

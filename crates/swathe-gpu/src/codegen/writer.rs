@@ -138,8 +138,8 @@ impl Writer {
         }
         let (id, cuda, mut valid) = (self.function.values, kind.cuda(), valid.to_string());
         // The variables have no initialisers. NVRTC 12 follows those from each use of a variable, and so takes twice as long
-// for each link in a chain such as `a OR b OR c` over values that may be NULL.
-self.line(format!("{cuda} v{id}; v{id} = ({cuda})({value});"));
+        // for each link in a chain such as `a OR b OR c` over values that may be NULL.
+        self.line(format!("{cuda} v{id}; v{id} = ({cuda})({value});"));
         if valid != "true" {
             self.line(format!("bool ok{id}; ok{id} = {valid};"));
             valid = format!("ok{id}");

@@ -92,12 +92,14 @@ impl IslandRun {
         let ((sender, mut parts), (ended, end)) = (mpsc::channel(1), oneshot::channel());
         let (own_schema, runtime) = (Arc::clone(schema), Handle::current());
         // It gets a thread of its own. On one of the runtime's blocking threads, it could deadlock waiting for another.
-        std::thread::Builder::new().name("swathe-gpu".into()).stack_size(STACK_BYTES).spawn(move || {
-            let _inside = runtime.enter();
-            let outcome = catch_unwind(AssertUnwindSafe(|| run.finish(&own_schema, sender)));
-            let outcome = outcome.unwrap_or_else(|panic| Err(GpuError::Input(describe_panic(&*panic))));
-            let _ = ended.send(outcome.err().map(|error| (error, run.interrupted)));
-        })?;
+        std::thread::Builder::new().name("swathe-gpu".into()).stack_size(STACK_BYTES).spawn(
+            swathe_core::cancellation::inherited(move || {
+                let _inside = runtime.enter();
+                let outcome = catch_unwind(AssertUnwindSafe(|| run.finish(&own_schema, sender)));
+                let outcome = outcome.unwrap_or_else(|panic| Err(GpuError::Input(describe_panic(&*panic))));
+                let _ = ended.send(outcome.err().map(|error| (error, run.interrupted)));
+            }),
+        )?;
 
         let clock = MetricBuilder::new(metrics).elapsed_compute(0);
         let timer = clock.timer();

@@ -96,7 +96,7 @@ fn socket_folder(orders: &str, launcher: &Launcher) -> Result<Option<TempDir>> {
 async fn as_child(orders: String, launcher: Launcher) -> Result<Messages> {
     let sockets = socket_folder(&orders, &launcher)?;
     let launcher = serde_json::to_string(&launcher).map_err(|error| failure!(InvalidInput, "TMPDIR: {error}"))?;
-    let mut command = Command::new(std::env::current_exe()?);
+    let mut command = Command::from(swathe_core::python::this_program()?);
     // Ctrl-C goes to the terminal's whole process group, and is meant for the statement alone.
     command.env(CHILD_VARIABLE, launcher).process_group(0).kill_on_drop(true);
     let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();

@@ -1,7 +1,9 @@
-//! Users' functions. A plan carries a function's name and types, and the process that runs it finds the code.
+//! Users' functions. A plan carries a function's name and types, and the process that runs it finds the code. Only a
+//! Python function's code travels with it.
 
 mod expressions;
 mod partition;
+mod python;
 mod rank;
 
 use std::collections::HashMap;
@@ -21,6 +23,7 @@ use swathe_core::{Error, ErrorKind, fail, failure, panic_message};
 pub use expressions::{Accumulator, register};
 pub(crate) use expressions::{UserUdf, called_in};
 pub use partition::{Block, Partition};
+pub use python::stop_idle_interpreters;
 pub(crate) use rank::Transport;
 pub use rank::{Rank, Reduction};
 
@@ -42,11 +45,16 @@ pub(crate) enum FunctionCode {
     Aggregate(fn() -> Box<dyn Accumulator>),
 }
 
+/// What a function is given. Each is named for the constructor of [`Function`] that makes one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum FunctionKind {
+pub enum FunctionKind {
+    /// Rows.
     Partitions,
+    /// A rank.
     Ranks,
+    /// Columns.
     Scalar,
+    /// A group's values.
     Aggregate,
 }
 
@@ -77,6 +85,8 @@ pub(crate) struct FunctionSpec {
     pub types: IpcBatch,
     pub keeps_rows: bool,
     pub argument: Option<Shared<IpcBatch>>,
+    /// The code of a Python function.
+    pub pickle: Option<Shared<IpcBatch>>,
 }
 
 /// Code with a name and a declared result, which is checked each time. Clones are cheap.
@@ -84,7 +94,8 @@ pub(crate) struct FunctionSpec {
 #[must_use]
 pub struct Function {
     pub(crate) declared: FunctionSpec,
-    body: Arc<FunctionBody>,
+    /// A Python function has none, since its code is in its declaration.
+    body: Option<Arc<FunctionBody>>,
 }
 
 impl Function {
@@ -92,7 +103,10 @@ impl Function {
         let body = Arc::new(FunctionBody { id: crate::new_id(), code });
         LIVE.lock().insert(body.id, Arc::downgrade(&body));
         let (name, types) = (name.to_string(), IpcBatch::none(&types));
-        Self { declared: FunctionSpec { name, id: body.id, kind, types, keeps_rows: false, argument: None }, body }
+        Self {
+            declared: FunctionSpec { name, id: body.id, kind, types, keeps_rows: false, argument: None, pickle: None },
+            body: Some(body),
+        }
     }
 
     fn of_types(name: &str, kind: FunctionKind, types: impl Iterator<Item = DataType>, code: FunctionCode) -> Self {
@@ -205,13 +219,22 @@ impl FunctionSpec {
     }
 
     pub fn body(&self) -> Result<Arc<FunctionBody>> {
+        if let Some(pickle) = &self.pickle {
+            if swathe_core::python::refuses_functions() {
+                return Err(self.unauthenticated());
+            }
+            let code = python::code(self.id, self.kind, self.schema(), pickle.clone());
+            return Ok(Arc::new(FunctionBody { id: self.id, code }));
+        }
         let local = LIVE.lock().get(&self.id).cloned();
         if let Some(body) = local.and_then(|local| local.upgrade()) {
             return Ok(body);
         }
         match INSTALLED.lock().iter().rev().find(|function| function.name() == self.name) {
-            Some(found) if (found.declared.kind, found.declared.schema()) == (self.kind, self.schema()) => {
-                Ok(Arc::clone(&found.body))
+            Some(Function { declared, body: Some(body) })
+                if (declared.kind, declared.schema()) == (self.kind, self.schema()) =>
+            {
+                Ok(Arc::clone(body))
             }
             Some(_) => fail!(
                 UserFunction,
@@ -226,11 +249,22 @@ impl FunctionSpec {
         }
     }
 
+    pub fn unauthenticated(&self) -> DataFusionError {
+        failure!(
+            PermissionDenied,
+            "the Python function '{}' travels only over authenticated links, and this cluster is --insecure; start it with --tls",
+            self.name
+        )
+    }
+
     /// Runs a user's `code`, and turns its error or panic into an error that names the function and `place`.
     pub fn guard<T>(&self, place: &dyn fmt::Display, code: impl FnOnce() -> Outcome<T>) -> Result<T> {
         match catch_unwind(AssertUnwindSafe(code)) {
             Ok(Ok(result)) => Ok(result),
             Ok(Err(error)) => {
+                if swathe_core::cancellation::is_cancelled() {
+                    return fail!(Cancelled, "cancelled");
+                }
                 let fault = Error::of(&self.fault(place, &format_args!("failed: {error}")));
                 // A rank passes on the error of a send to a lost worker, after which the statement can run again.
                 let lost =

@@ -17,6 +17,8 @@ pub struct Partition {
     pub(crate) count: usize,
     pub(crate) argument: Option<RecordBatch>,
     pub(crate) overlap: (usize, usize),
+    /// The lengths of the groups in `rows`, where a Python function is given several at once.
+    pub(crate) group_rows: Vec<usize>,
     pub(crate) mapped: Option<SizedMap>,
     /// The rows before and after its blocks, in order. If a rank may have several blocks, their positions are included.
     pub(crate) overlap_rows: Option<(RecordBatch, Option<Vec<u64>>)>,

@@ -13,7 +13,7 @@ use crate::batches::unnamed_batch;
 use crate::channel::{Channel, SentCounts};
 
 /// How [`Rank::all_reduce`] combines values. NULLs are ignored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Reduction {
     /// The sum, taken in rank order so that floats give the same result every time.
@@ -55,6 +55,10 @@ impl Rank {
 
     pub(crate) fn sent(&self) -> SentCounts {
         self.transport.sent()
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.transport.is_closed()
     }
 
     /// This rank's number, from 0.

@@ -42,6 +42,7 @@ use swathe_core::gang::Sites;
 use swathe_core::{Demand, Plan};
 
 pub use boundary::Root;
+pub use passes::UPLOADED_BYTES;
 pub use workers::check_functions;
 
 use crate::Store;

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
-use futures::TryStreamExt;
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use swathe_core::{Detail, Plan, partitions, render_plan};
 
 use super::Lowering;
 use super::materialised::Materialised;
 use crate::Store;
+use crate::batches::{Batches, split_batch};
 use crate::partition_set::{PartitionSet, PartitionedBy};
 use crate::run::{
     LaneAssignment, PartitionJob, PartitionOp, PartitionPlan, Partitioner, PartitionsExec, Pass, read_reports,
@@ -22,6 +23,11 @@ use crate::wire::IpcBatch;
 
 /// Smaller batches are concatenated before they are stored.
 const PIECE_BYTES: usize = 128 << 10;
+
+/// More of the client's rows than this are sent straight to the workers' stores, and not inside a plan.
+pub const UPLOADED_BYTES: usize = 1 << 20;
+/// How many batches of one partition are on their way to a worker at once.
+const UPLOADS_AT_ONCE: usize = 4;
 
 /// Keeps the rows stored under `id` alive. Dropping it frees them, in this process and on the workers.
 struct Lease {
@@ -128,24 +134,48 @@ impl Lowering<'_> {
         Ok(self.collect_slices(parts, slices).await?.parts)
     }
 
+    /// Runs `plan`, which reads this process's memory, and stores its partitions on the workers.
+    pub(super) async fn uploaded(&self, plan: Plan, parts: PartitionSet) -> Result<PartitionSet> {
+        let (lease, leases) = self.lease().await?;
+        let rows = (0..partitions(&plan)).map(|partition| Ok(plan.execute(partition, self.state.task_ctx())?.boxed()));
+        let slices = match self.previews {
+            true => vec![Vec::new(); partitions(&plan)],
+            false => self.send(lease, rows.collect::<Result<_>>()?).await?,
+        };
+        Ok(PartitionSet { leases, ..parts }.with_slices(slices).with_explain("upload"))
+    }
+
+    /// Stores `partitions` on the workers, each of which gets a run of them.
+    async fn send(&self, lease: u64, partitions: Vec<Batches>) -> Result<Vec<Vec<Slice>>> {
+        let (sites, count, rows) = (self.host.sites().await?, partitions.len(), self.state.config().batch_size());
+        let mut sent = Vec::new();
+        for (partition, batches) in partitions.into_iter().enumerate() {
+            let (store, site) = (Arc::clone(&self.store), sites[partition * sites.len() / count].address.clone());
+            let keep = move |part| {
+                let (store, site) = (Arc::clone(&store), site.clone());
+                async move { store.ask::<Vec<Slice>>(site.as_ref(), &StoreRequest::Keep(lease, IpcBatch(part))).await }
+            };
+            let parts: Batches =
+                batches.map_ok(move |batch| stream::iter(split_batch(batch, rows)).map(Ok)).try_flatten().boxed();
+            sent.push(
+                parts
+                    .map_ok(keep)
+                    .try_buffered(UPLOADS_AT_ONCE)
+                    .try_collect::<Vec<_>>()
+                    .map_ok(|slices| slices.concat())
+                    .boxed(),
+            );
+        }
+        stream::iter(sent).buffered(sites.len().max(1)).try_collect().await
+    }
+
     /// Builds partitions from a pass's `slices`. If the client had to run the pass itself, the rows are first sent to
     /// the workers, since a worker cannot fetch from the client.
     async fn collect_slices(&self, parts: PartitionSet, mut slices: Vec<Vec<Slice>>) -> Result<Materialised> {
         let stray = slices.iter().flatten().find(|slice| slice.site.is_none()).map(|slice| slice.lease);
         if let Some(lease) = stray.filter(|_| self.host.has_workers()) {
-            let (sites, count) = (self.host.sites().await?, slices.len());
             let columns = (0..parts.schema().fields().len()).collect::<Vec<_>>().into();
-            for (stored, partition) in slices.iter_mut().zip(0..) {
-                let site = sites[partition * sites.len() / count].address.as_ref();
-                let mut batches = self.store.read(&std::mem::take(stored), &columns);
-                while let Some(batch) = batches.try_next().await? {
-                    for part in crate::batches::split_batch(batch, self.state.config().batch_size()) {
-                        stored.extend(
-                            self.store.ask::<Vec<Slice>>(site, &StoreRequest::Keep(lease, IpcBatch(part))).await?,
-                        );
-                    }
-                }
-            }
+            slices = self.send(lease, slices.iter().map(|own| self.store.read(own, &columns)).collect()).await?;
             self.store.free(lease);
         }
         Materialised::of(parts.with_slices(slices)).map_err(|_| internal_datafusion_err!("rows are not held"))

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::datasource::memory::{DataSourceExec, MemorySourceConfig};
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
@@ -16,9 +17,11 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use swathe_core::batches::bytes_of;
 use swathe_core::{Plan, partitions, windows};
 
 use super::Lowering;
+use super::UPLOADED_BYTES;
 use crate::divisions::Ties;
 use crate::keys::SortKey;
 use crate::node::{Persisted, StepNode, column_of, has_subquery, is_step, without_float_key};
@@ -43,6 +46,13 @@ fn is_plain_scan(plan: &LogicalPlan) -> bool {
         LogicalPlan::Values(values) => !values.values.iter().flatten().any(has_subquery),
         _ => narrow_input(plan).is_some_and(is_plain_scan),
     }
+}
+
+/// The size of the table in memory that `plan` is a scan of, or else 0.
+fn bytes_in_memory(plan: &Plan) -> usize {
+    let source =
+        plan.downcast_ref::<DataSourceExec>().and_then(|scan| scan.data_source().downcast_ref::<MemorySourceConfig>());
+    source.map_or(0, |source| source.partitions().iter().flatten().map(bytes_of).sum())
 }
 
 fn bounds(limit: &Limit) -> Option<(usize, usize)> {
@@ -153,6 +163,10 @@ impl Lowering<'_> {
         let explain = plan.display_indent().to_string().lines().rev().map(|line| line.trim().to_string()).collect();
         let source = match split_files(&operators)? {
             Some((pieces, count)) => PartitionPlan::new(schema, count, PartitionOp::Files(Subplan::new(pieces))),
+            None if self.host.has_workers() && bytes_in_memory(&operators) > UPLOADED_BYTES => {
+                let none = PartitionPlan::new(schema, 0, PartitionOp::Concat(Vec::new()));
+                return self.uploaded(operators, PartitionSet::new(none, explain)).await;
+            }
             None if self.host.has_workers() || partitions(&operators) == 0 => {
                 return self.materialise_plan(operators, schema, false).await;
             }

@@ -15,9 +15,18 @@ use crate::functions::{FunctionSpec, called_in};
 use crate::node::StepNode;
 use crate::store::StoreRequest;
 
-/// Fails unless every worker has every function that `plan` calls.
-pub async fn check_functions(workers: &dyn Sites, state: &SessionState, plan: &LogicalPlan) -> Result<()> {
-    let functions = called_by(plan)?;
+/// Fails unless every worker has every function that `plan` calls, or can be sent it over authenticated links.
+pub async fn check_functions(
+    workers: &dyn Sites,
+    state: &SessionState,
+    plan: &LogicalPlan,
+    is_authenticated: bool,
+) -> Result<()> {
+    let (travelling, functions): (Vec<_>, _) =
+        called_by(plan)?.into_iter().partition(|function| function.pickle.is_some());
+    if let Some(function) = travelling.first().filter(|_| !is_authenticated) {
+        return Err(function.unauthenticated());
+    }
     if functions.is_empty() {
         return Ok(());
     }

@@ -1,7 +1,5 @@
 //! Hands partitions and groups to a user's function.
 
-use std::sync::Arc;
-
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{exec_datafusion_err, internal_err};
@@ -21,6 +19,7 @@ use crate::wire::Shared;
 
 /// The results of groups are passed on in batches of about this size.
 const GROUPS_BYTES: usize = 256 << 10;
+const GROUPS_AT_ONCE: usize = 1024;
 
 /// A user's function, with the plans of the rows that it is given.
 #[derive(Debug, Serialize, Deserialize)]
@@ -72,7 +71,16 @@ pub(super) async fn whole(mut rows: Batches, schema: &SchemaRef, memory: &Memory
 
 pub(super) fn partition(function: &FunctionSpec, rows: RecordBatch, (index, count): (usize, usize)) -> Partition {
     let argument = function.argument.as_deref().map(|rows| rows.0.clone());
-    Partition { rows, index, count, argument, overlap: (0, 0), mapped: None, overlap_rows: None }
+    Partition {
+        rows,
+        index,
+        count,
+        argument,
+        overlap: (0, 0),
+        group_rows: Vec::new(),
+        mapped: None,
+        overlap_rows: None,
+    }
 }
 
 pub(super) fn call(
@@ -118,12 +126,17 @@ pub(super) fn by_group(
         Result::<_>::Ok(closed)
     };
     let groups = rows.map(Some).chain(stream::iter([None])).map(groups);
-    let groups =
-        groups.map_ok(|closed| stream::iter(closed).filter(|group| std::future::ready(!group.is_empty())).map(Ok));
-    let one = move |group: Result<Vec<RecordBatch>>| {
-        let group = group?;
-        let rows = concat_all(&Arc::clone(group[0].schema_ref()), &group)?;
-        call(&function, &body, &partition(&function, rows, place), function.keeps_rows)
+    // A Python function gets many groups in one message, since each message takes longer than a small group.
+    let at_once = if function.pickle.is_some() { GROUPS_AT_ONCE } else { 1 };
+    let calls = groups.map_ok(move |mut closed| {
+        closed.retain(|group| !group.is_empty());
+        stream::iter(closed).chunks(at_once).map(Ok)
+    });
+    let one = move |groups: Result<Vec<Vec<RecordBatch>>>| {
+        let groups = groups?;
+        let group_rows = groups.iter().map(|group| group.iter().map(RecordBatch::num_rows).sum()).collect();
+        let rows = concat_all(groups[0][0].schema_ref(), &groups.concat())?;
+        call(&function, &body, &Partition { group_rows, ..partition(&function, rows, place) }, function.keeps_rows)
     };
-    Ok(coalesced(groups.try_flatten().map(one).boxed(), GROUPS_BYTES))
+    Ok(coalesced(calls.try_flatten().map(one).boxed(), GROUPS_BYTES))
 }

@@ -8,6 +8,7 @@ mod false_constants;
 mod filter_pushdown;
 mod filtered_aggregates;
 mod inlining;
+mod leaked_limits;
 mod limits_over_sorts;
 mod offsets;
 mod repeated_projections;

@@ -30,7 +30,8 @@ impl PhysicalOptimizerRule for PlaceSortsAboveOffsets {
             Some(limit) if limit.fetch().is_none() => Ok(Transformed::yes(with_fetch(limit, Some(ALL_ROWS)))),
             _ => Ok(Transformed::no(plan)),
         })?;
-        let placed = super::deep_plans::with_kept_statistics(limited.data, |plan| self.0.optimize(plan, options))?;
+        let place = |plan| super::deep_plans::with_kept_statistics(plan, |plan| self.0.optimize(plan, options));
+        let placed = super::leaked_limits::keeping_limits(limited.data, place)?;
         if !limited.transformed {
             return Ok(placed);
         }

@@ -66,7 +66,7 @@ impl Binder<'_> {
     }
 
     /// Between an instant and anything else, the time is that on the clock in the session's zone.
-    fn convert(&self, value: Expr, to: &DataType, null_on_error: bool) -> Result<Expr> {
+    pub(super) fn convert(&self, value: Expr, to: &DataType, null_on_error: bool) -> Result<Expr> {
         let from = self.columns.type_of(&value)?;
         if let Expr::Placeholder(Placeholder { id, field: None }) = value {
             return Ok(Expr::Placeholder(Placeholder::new_with_field(

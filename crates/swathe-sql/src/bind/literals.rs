@@ -4,12 +4,12 @@
 
 use datafusion::arrow::compute::kernels::cast_utils::parse_decimal;
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Decimal128Type};
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{ScalarValue, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::Placeholder;
 use datafusion::logical_expr::{Expr, lit};
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Ident, UnaryOperator, Value};
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, UnaryOperator, Value};
 use swathe_core::casts::decimal_parts;
 
 use super::Binder;
@@ -87,27 +87,12 @@ impl Binder<'_> {
                     return Ok(value);
                 }
                 match name[1..].parse::<usize>().ok().and_then(|number| self.parameters.get(number.checked_sub(1)?)) {
-                    Some(value) => self.in_scope(value.clone()),
+                    Some(value) => self.given(value.clone()),
                     None => Ok(Expr::Placeholder(Placeholder::new_with_field(name.clone(), None))),
                 }
             }
             other => self.plan_with(ast::Expr::value(other.clone()), Vec::new()),
         }
-    }
-
-    /// `value`, which a program has given for a parameter, with its columns' names bound.
-    fn in_scope(&mut self, value: Expr) -> Result<Expr> {
-        let bind = |part: Expr| {
-            let Expr::Column(column) = &part else { return Ok(Transformed::no(part)) };
-            // `col` has put an unquoted name in lower case.
-            let ident = |name: &str| {
-                if name.contains(char::is_uppercase) { Ident::with_quote('"', name) } else { Ident::new(name) }
-            };
-            let path: Vec<_> =
-                column.relation.iter().map(|table| ident(table.table())).chain([ident(&column.name)]).collect();
-            self.column(&path).map(Transformed::yes)
-        };
-        Ok(value.transform_up(bind)?.data)
     }
 
     /// Gives each parameter that has no value yet the type of what it is compared or computed with.

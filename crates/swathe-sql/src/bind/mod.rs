@@ -28,6 +28,7 @@ mod expression;
 mod forms;
 mod from;
 mod generators;
+mod given;
 mod grouping;
 mod grouping_sets;
 mod insert;

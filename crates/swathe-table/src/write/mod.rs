@@ -63,6 +63,9 @@ pub struct Written {
     pub bytes: u64,
 }
 
+/// The length of the id of a write.
+pub(crate) const ID_DIGITS: usize = 16;
+
 pub(crate) fn new_id() -> String {
-    format!("{:016x}", uuid::Uuid::new_v4().as_u64_pair().1)
+    format!("{:0ID_DIGITS$x}", uuid::Uuid::new_v4().as_u64_pair().1)
 }

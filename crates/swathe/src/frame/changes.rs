@@ -62,7 +62,8 @@ impl Statement {
     }
 }
 
-fn quoted(name: &str) -> String {
+/// `name` as an identifier in SQL.
+pub fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 

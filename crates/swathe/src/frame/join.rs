@@ -1,7 +1,6 @@
 use datafusion::common::{Column, DFSchema, JoinType as Kind, plan_datafusion_err};
 
-use super::resolve_names;
-use crate::expr::{Expr, coalesce};
+use crate::expr::{Expr, coalesce, lit};
 use crate::{DataFrame, Result};
 
 /// Which rows a join keeps.
@@ -32,28 +31,40 @@ impl DataFrame {
                 plan_datafusion_err!("a join needs a key; for every pair of rows, use join_on with lit(true)").into()
             );
         }
-        let (left, right) = (self.alias("left")?, right.alias("right")?);
-        let equal = |key: &String| Ok(Expr::from(left.column(key)?).eq(right.column(key)?.into()));
+        self.join_pairs(right, how, keys.iter().map(|key| (key.as_str(), key.as_str())), "_right")
+    }
+
+    /// The same for keys that have one name on the left and another on the right, and with a `suffix` of your own. A key
+    /// keeps its left name. With no keys, every pair of rows matches.
+    pub fn join_pairs<'a>(
+        self,
+        right: Self,
+        how: JoinType,
+        keys: impl IntoIterator<Item = (&'a str, &'a str)>,
+        suffix: &str,
+    ) -> Result<Self> {
+        let (keys, left, right) = (Vec::from_iter(keys), self.alias("left")?, right.alias("right")?);
+        let equal = |(ours, theirs): &(&str, &str)| Ok(Expr::from(left.column(ours)?).eq(right.column(theirs)?.into()));
         let conditions = keys.iter().map(equal).collect::<Result<Vec<_>>>()?;
 
         let mut columns = Vec::new();
         for column in left.inner.schema().columns() {
             let name = column.name.clone();
-            let value = match how {
-                JoinType::Right if keys.contains(&name) => right.column(&name)?.into(),
-                JoinType::Full if keys.contains(&name) => coalesce(vec![column.into(), right.column(&name)?.into()]),
+            let value = match (how, keys.iter().find(|(ours, _)| *ours == name)) {
+                (JoinType::Right, Some((_, theirs))) => right.column(theirs)?.into(),
+                (JoinType::Full, Some((_, theirs))) => coalesce(vec![column.into(), right.column(theirs)?.into()]),
                 _ => Expr::from(column),
             };
             columns.push(value.alias(name));
         }
-        let has_right =
-            |column: &Column| !matches!(how, JoinType::Semi | JoinType::Anti) && !keys.contains(&column.name);
+        let has_right = |column: &Column| {
+            !matches!(how, JoinType::Semi | JoinType::Anti) && !keys.iter().any(|(_, theirs)| *theirs == column.name)
+        };
         for column in right.inner.schema().columns().into_iter().filter(has_right) {
-            let name =
-                if left.column(&column.name).is_ok() { format!("{}_right", column.name) } else { column.name.clone() };
+            let name = format!("{}{}", column.name, if left.column(&column.name).is_ok() { suffix } else { "" });
             columns.push(Expr::from(column).alias(name));
         }
-        left.join_on(right, how, conditions)?.select(columns)
+        left.join_on(right, how, conditions.into_iter().chain(keys.is_empty().then(|| lit(true))))?.select(columns)
     }
 
     /// Joins where all of `conditions` hold, and keeps every column. Use [`alias`](Self::alias) on frames whose
@@ -69,8 +80,7 @@ impl DataFrame {
         };
         // Frames that share a column's name have no joint schema, and the join will say so if that matters.
         let both = self.inner.schema().join(right.inner.schema()).unwrap_or_else(|_| DFSchema::empty());
-        let conditions =
-            conditions.into_iter().map(|condition| resolve_names(condition, &both)).collect::<Result<Vec<_>>>()?;
+        let conditions = self.session.resolved(conditions, &both)?;
         self.then(|inner| inner.join_on(right.inner, kind, conditions))
     }
 }

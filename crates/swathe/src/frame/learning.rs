@@ -124,6 +124,12 @@ impl Session {
         Ok(self.frame(self.threads().run(async move { Stored::open(&model)?.cross_validation() }).await?))
     }
 
+    /// A model's booster, as the bytes that XGBoost's own packages load.
+    pub async fn booster(&self, model: impl AsRef<Path>) -> Result<Vec<u8>> {
+        let model = text(model);
+        Ok(self.threads().run(async move { Stored::open(&model)?.booster() }).await?)
+    }
+
     /// A row for each of a model's features, the most important first.
     pub async fn feature_importance(&self, model: impl AsRef<Path>) -> Result<DataFrame> {
         let model = text(model);

@@ -6,13 +6,16 @@ mod checkpoint;
 mod cleaning;
 mod join;
 mod learning;
+mod names;
 mod partitions;
 mod read_csv;
 mod reshaping;
 mod sources;
 mod summaries;
+mod uploads;
 mod write;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::io::Write;
 use std::sync::Arc;
@@ -21,25 +24,25 @@ use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{Int64Type, SchemaRef};
 use datafusion::arrow::util::display::FormatOptions;
 use datafusion::arrow::util::pretty::pretty_format_batches_with_options;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchema, TableReference, plan_datafusion_err};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, plan_datafusion_err};
 use datafusion::dataframe::DataFrame as Inner;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use futures::TryStreamExt;
 use swathe_partition::{has_mark, take_marked};
-use swathe_table::find_name;
 
 pub use as_of::AsOf;
-pub use changes::{Merge, StoredTable};
+pub use changes::{Merge, StoredTable, quoted};
 pub use join::JoinType;
 pub use learning::{CreateFeatures, CreateModel};
 pub use read_csv::CsvRead;
 pub use sources::Version;
 pub use write::{Compression, ParquetWrite, TextWrite, WriteSummary};
 
-use crate::expr::{Expr, SortExpr, count, lit};
+use crate::expr::{Expr, SortExpr, count, ident, lit};
 use crate::session::StatementSource;
 use crate::{Execution, Result, Session};
+use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs};
 use swathe_sql::BoundStatement;
 
 /// How many rows [`DataFrame::show`] prints.
@@ -63,10 +66,39 @@ pub struct GroupBy {
 }
 
 impl GroupBy {
-    /// One row for each group: its keys, then `aggregates`.
-    pub fn agg(self, aggregates: impl IntoIterator<Item = Expr>) -> Result<DataFrame> {
-        let (keys, aggregates) = (self.frame.resolved(self.keys)?, self.frame.resolved(aggregates)?);
-        self.frame.then(|inner| inner.aggregate(keys, aggregates))
+    /// One row for each group: its keys, then `aggregates`. Each may compute with several, as `sum(a) / count(b)` does.
+    pub fn agg(mut self, aggregates: impl IntoIterator<Item = Expr>) -> Result<DataFrame> {
+        let (keys, mut aggregates) = (self.frame.resolved(self.keys)?, self.frame.resolved(aggregates)?);
+        if aggregates.iter().any(has_mark) {
+            self.frame = self.frame.step(|state, plan| take_marked(state, plan, &mut aggregates))?;
+        }
+        let calls = find_aggregate_exprs(&aggregates);
+        if calls.len() == aggregates.len()
+            && aggregates.iter().all(|one| matches!(one.clone().unalias(), Expr::AggregateFunction(_)))
+        {
+            return self.frame.then(|inner| inner.aggregate(keys, aggregates));
+        }
+        let named = calls.iter().zip(0..).map(|(call, at)| call.clone().alias(format!("aggregate #{at}"))).collect();
+        let parts: Vec<_> = keys.iter().map(|key| key.clone().unalias()).chain(calls.iter().cloned()).collect();
+        let (key_count, grouped) = (keys.len(), self.frame.then(|inner| inner.aggregate(keys, named))?);
+        let columns = grouped.inner.schema().columns();
+        let from_groups = |part: Expr| match parts.iter().position(|known| *known == part) {
+            Some(at) if columns.len() == parts.len() => {
+                Ok(Transformed::new(columns[at].clone().into(), true, TreeNodeRecursion::Jump))
+            }
+            _ => match part {
+                Expr::Column(column) => {
+                    Err(plan_datafusion_err!("{} must be a key, or inside an aggregate", column.name))
+                }
+                other => Ok(Transformed::no(other)),
+            },
+        };
+        let mut results: Vec<_> = columns.iter().take(key_count).cloned().map(Expr::from).collect();
+        for aggregate in aggregates {
+            let name = NamePreserver::new_for_projection().save(&aggregate);
+            results.push(name.restore(aggregate.transform_down(from_groups)?.data));
+        }
+        grouped.select(results)
     }
 }
 
@@ -88,7 +120,11 @@ impl DataFrame {
     }
 
     fn resolved(&self, exprs: impl IntoIterator<Item = Expr>) -> Result<Vec<Expr>> {
-        exprs.into_iter().map(|expr| resolve_names(expr, self.inner.schema())).collect()
+        self.session.resolved(exprs, self.inner.schema())
+    }
+
+    pub(crate) fn resolve(&self, expr: Expr) -> Result<Expr> {
+        Ok(self.resolved([expr])?.swap_remove(0))
     }
 
     /// The names and types of the columns.
@@ -112,14 +148,35 @@ impl DataFrame {
         widened.then(|inner| inner.select(names.into_iter().zip(columns).map(|(name, column)| name.restore(column))))
     }
 
-    /// The rows for which `condition` is true.
+    /// The rows for which `condition` is true. It may use a window.
     pub fn filter(self, condition: Expr) -> Result<Self> {
-        self.with_ordered(condition, Inner::filter)
+        const KEPT: &str = "is kept #";
+        let condition = self.resolve(condition)?;
+        if find_window_exprs([&condition]).is_empty() {
+            return self.with_ordered(condition, Inner::filter);
+        }
+        self.with_columns([(KEPT, condition)])?.filter(ident(KEPT))?.drop_columns([KEPT])
     }
 
     /// Adds a column, or replaces the one of that name. It may use a window.
     pub fn with_column(self, name: &str, value: Expr) -> Result<Self> {
         self.with_ordered(value, |inner, value| inner.with_column(name, value))
+    }
+
+    /// Adds or replaces several columns. Each is computed from the frame as it is now.
+    pub fn with_columns<'a>(self, values: impl IntoIterator<Item = (&'a str, Expr)>) -> Result<Self> {
+        let old = self.inner.schema().columns();
+        let (mut columns, mut given) = (Vec::from_iter(old.iter().cloned().map(Expr::from)), HashSet::new());
+        for (name, value) in values {
+            if !given.insert(name) {
+                return Err(plan_datafusion_err!("two of the new columns are called {name}; give one an alias").into());
+            }
+            match old.iter().position(|column| column.name == name) {
+                Some(position) => columns[position] = value.alias(name),
+                None => columns.push(value.alias(name)),
+            }
+        }
+        self.select(columns)
     }
 
     /// Applies `step` to `expr`. Its ordered operations are first computed as temporary columns, which are then
@@ -129,7 +186,7 @@ impl DataFrame {
         expr: Expr,
         step: impl FnOnce(Inner, Expr) -> datafusion::error::Result<Inner>,
     ) -> Result<Self> {
-        let (mut expr, width) = (resolve_names(expr, self.inner.schema())?, self.inner.schema().fields().len());
+        let (mut expr, width) = (self.resolve(expr)?, self.inner.schema().fields().len());
         if !has_mark(&expr) {
             return self.then(|inner| step(inner, expr));
         }
@@ -168,14 +225,20 @@ impl DataFrame {
 
     /// Sorts by `keys`, such as `col("x").desc()`.
     pub fn sort(self, keys: impl IntoIterator<Item = SortExpr>) -> Result<Self> {
-        let key = |key: SortExpr| Ok(SortExpr { expr: resolve_names(key.expr, self.inner.schema())?, ..key });
+        let key = |key: SortExpr| Ok(SortExpr { expr: self.resolve(key.expr)?, ..key });
         let keys = keys.into_iter().map(key).collect::<Result<_>>()?;
         self.then(|inner| inner.sort(keys))
     }
 
     /// At most the first `rows` rows.
     pub fn limit(self, rows: usize) -> Result<Self> {
-        self.then(|inner| inner.limit(0, Some(rows.min(i64::MAX as usize))))
+        self.slice(0, rows)
+    }
+
+    /// At most `rows` rows, after the first `offset`.
+    pub fn slice(self, offset: usize, rows: usize) -> Result<Self> {
+        let offset = offset.min(i64::MAX as usize);
+        self.then(|inner| inner.limit(offset, Some(rows.min(i64::MAX as usize - offset))))
     }
 
     /// The rows of both frames, duplicates included. Columns are matched by name, and both must have the same.
@@ -267,25 +330,6 @@ impl DataFrame {
             .await
             .map(drop)
     }
-}
-
-/// Matches the lower-case column names in `expr` to the columns of `schema` in any case, as SQL does for an unquoted
-/// name. `col("Fare")` is such a name.
-pub(crate) fn resolve_names(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let one = |expr| match expr {
-        Expr::Column(mut column)
-            if !schema.has_column(&column) && !column.name.contains(|c: char| c.is_ascii_uppercase()) =>
-        {
-            let is_meant = |table: Option<&TableReference>| {
-                column.relation.as_ref().is_none_or(|meant| table.is_some_and(|table| meant.resolved_eq(table)))
-            };
-            let names = schema.iter().filter(|(table, _)| is_meant(*table)).map(|(_, field)| field.name().as_str());
-            column.name = find_name(names, &column.name).unwrap_or(&column.name).to_string();
-            Ok(Transformed::yes(column.into()))
-        }
-        other => Ok(Transformed::no(other)),
-    };
-    Ok(expr.transform(one)?.data)
 }
 
 impl fmt::Debug for DataFrame {

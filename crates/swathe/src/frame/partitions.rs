@@ -16,9 +16,8 @@ use swathe_partition::node::{self, CallOn};
 use swathe_partition::{Function, Layout, Overlap, Partitioning};
 use swathe_table::at_one_moment;
 
-use super::resolve_names;
 use crate::run::Planning;
-use crate::run::metrics::Tracker;
+
 use crate::session::ATTEMPTS;
 use crate::{DataFrame, Result, Session};
 
@@ -58,7 +57,7 @@ impl DataFrame {
         work: for<'a> fn(Lowering<'a>, LogicalPlan) -> BoxFuture<'a, EngineResult<T>>,
     ) -> Result<T> {
         let (runner, plan) = (Arc::clone(&self.session.runner), self.inner.into_unoptimized_plan());
-        let tracker = Tracker::new(format!("A dataframe, {purpose}"));
+        let tracker = runner.track(format!("A dataframe, {purpose}"));
         let attempts = async move {
             let mut left = ATTEMPTS;
             loop {
@@ -79,8 +78,8 @@ impl DataFrame {
 
     /// Repartitions the rows by a [`Layout`] or a [`Map`](crate::partitions::Map).
     pub fn repartition(self, layout: impl Into<Layout>) -> Result<Self> {
-        let schema = self.inner.schema().clone();
-        let resolved = |key| resolve_names(key, &schema).map_err(|error| error.kind().error(error));
+        let frame = self.clone();
+        let resolved = |key| frame.resolve(key).map_err(|error| error.kind().error(error));
         self.step(|state, plan| node::repartition(state, plan, layout.into(), &resolved))
     }
 

@@ -19,94 +19,95 @@ impl CsvRead {
         Self { session: session.clone(), source: Ok(Source::new(&location.to_string_lossy(), Some(Format::Csv))) }
     }
 
-    fn with(self, name: &str, value: impl ToString) -> Self {
+    /// Sets an option by its name and text in SQL.
+    pub fn option(self, name: &str, value: impl ToString) -> Self {
         let set = |mut source: Source| Ok(source.set(name, &value.to_string()).map(|()| source)?);
         Self { source: self.source.and_then(set), ..self }
     }
 
     /// The character between cells.
     pub fn delimiter(self, delimiter: char) -> Self {
-        self.with("delimiter", delimiter)
+        self.option("delimiter", delimiter)
     }
 
     /// The character around cells, or `None` if quotes are plain text.
     pub fn quote(self, quote: Option<char>) -> Self {
-        self.with("quote", String::from_iter(quote))
+        self.option("quote", String::from_iter(quote))
     }
 
     /// The character that makes a quote within quotes plain.
     pub fn escape(self, escape: char) -> Self {
-        self.with("escape", escape)
+        self.option("escape", escape)
     }
 
     /// Whether the first row has the columns' names.
     pub fn header(self, header: bool) -> Self {
-        self.with("header", header)
+        self.option("header", header)
     }
 
     /// How many lines to skip before the header.
     pub fn skip_rows(self, lines: usize) -> Self {
-        self.with("skip_rows", lines)
+        self.option("skip_rows", lines)
     }
 
     /// How many lines to skip at the end, such as a line of totals.
     pub fn skip_footer(self, lines: usize) -> Self {
-        self.with("skip_footer", lines)
+        self.option("skip_footer", lines)
     }
 
     /// The text encoding, such as `windows-1252` or `shift_jis`.
     pub fn encoding(self, name: &str) -> Self {
-        self.with("encoding", name)
+        self.option("encoding", name)
     }
 
     /// The texts that are NULL in any column, beside the empty one.
     pub fn null_values(self, texts: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        texts.into_iter().fold(self.with("null_values", ""), |read, text| read.with("null_values", text.as_ref()))
+        texts.into_iter().fold(self.option("null_values", ""), |read, text| read.option("null_values", text.as_ref()))
     }
 
     /// The decimal point: `.` or `,`. The other may separate thousands.
     pub fn decimal(self, point: char) -> Self {
-        self.with("decimal", point)
+        self.option("decimal", point)
     }
 
     /// The format of dates, such as `%d/%m/%Y`.
     pub fn date_format(self, pattern: &str) -> Self {
-        self.with("date_format", pattern)
+        self.option("date_format", pattern)
     }
 
     /// Columns, each with SQL's name for its type, as in `[("zip", "VARCHAR")]`.
     pub fn types<'a>(self, types: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        types.into_iter().fold(self, |read, (column, name)| read.with(&format!("types.{column}"), name))
+        types.into_iter().fold(self, |read, (column, name)| read.option(&format!("types.{column}"), name))
     }
 
     /// Reads each column that is not among [`Self::types`] as text.
     pub fn all_text(self, all_text: bool) -> Self {
-        self.with("all_text", all_text)
+        self.option("all_text", all_text)
     }
 
     /// Finds the types from every row, however large the files are.
     pub fn sample_all(self, sample_all: bool) -> Self {
-        self.with("sample_all", sample_all)
+        self.option("sample_all", sample_all)
     }
 
     /// Fills a short row with NULLs.
     pub fn pad_rows(self, pad_rows: bool) -> Self {
-        self.with("pad_rows", pad_rows)
+        self.option("pad_rows", pad_rows)
     }
 
     /// Reads a row of empty cells as one of NULLs. That is the default only for a file of one column.
     pub fn keep_blank_rows(self, keep: bool) -> Self {
-        self.with("keep_blank_rows", keep)
+        self.option("keep_blank_rows", keep)
     }
 
     /// Passes over bad rows, and stores them in the table at `location` whenever the frame is run.
     pub fn rejects(self, location: impl AsRef<Path>) -> Self {
-        self.with("rejects", location.as_ref().display())
+        self.option("rejects", location.as_ref().display())
     }
 
     /// Whether one file may be read by several tasks.
     pub fn parallel(self, parallel: bool) -> Self {
-        self.with("parallel", parallel)
+        self.option("parallel", parallel)
     }
 }
 

@@ -1,10 +1,12 @@
 //! From long tables to wide ones, and back. Columns are given by their exact names.
 
 use datafusion::common::NullHandling;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, ScalarValue, UnnestOptions, plan_datafusion_err};
 use datafusion::dataframe::DataFrame as Inner;
 use datafusion::functions_nested::expr_fn::make_array;
 use datafusion::logical_expr::expr_fn::binary_expr;
+use datafusion::logical_expr::utils::find_aggregate_exprs;
 use datafusion::logical_expr::{ExprSchemable, LogicalPlanBuilder, Operator};
 
 use crate::expr::{Expr, ExprExt, cast, lit};
@@ -24,18 +26,28 @@ impl DataFrame {
         aggregate: Expr,
     ) -> Result<Self> {
         let (index, key) = (self.named(index)?, Expr::from(self.column(on)?));
-        let Expr::AggregateFunction(aggregate) = aggregate.unalias() else {
-            return Err(plan_datafusion_err!("pivot takes one aggregate, such as sum(col(\"x\"))").into());
-        };
+        let aggregate = self.resolve(aggregate)?.unalias();
+        if find_aggregate_exprs([&aggregate]).is_empty() {
+            return Err(plan_datafusion_err!("pivot takes an aggregate, such as sum(col(\"x\"))").into());
+        }
         let values = self.clone().select([key.clone()])?.distinct()?.sort([key.clone().asc()])?;
         let mut columns = Vec::new();
         for batch in values.limit(MAX_PIVOTED + 1)?.collect().await? {
             for row in 0..batch.num_rows() {
-                let (value, mut own) = (ScalarValue::try_from_array(batch.column(0), row)?, aggregate.clone());
+                let value = ScalarValue::try_from_array(batch.column(0), row)?;
                 let has_it = binary_expr(key.clone(), Operator::IsNotDistinctFrom, lit(value.clone()));
-                own.params.filter = Some(Box::new(own.params.filter.into_iter().fold(has_it, |a, b| a.and(*b))));
+                let filtered = |part| {
+                    let Expr::AggregateFunction(mut call) = part else { return Ok(Transformed::no(part)) };
+                    call.params.filter =
+                        Some(Box::new(call.params.filter.into_iter().fold(has_it.clone(), |a, b| a.and(*b))));
+                    Ok(Transformed::yes(Expr::AggregateFunction(call)))
+                };
                 let name = datafusion::arrow::util::display::array_value_to_string(batch.column(0), row)?;
-                columns.push(Expr::AggregateFunction(own).alias(if value.is_null() { "NULL" } else { &name }));
+                columns.push(aggregate.clone().transform_up(filtered)?.data.alias(if value.is_null() {
+                    "NULL"
+                } else {
+                    &name
+                }));
             }
         }
         if columns.len() > MAX_PIVOTED {

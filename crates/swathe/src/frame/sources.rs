@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::catalog::TableProvider;
-use datafusion::common::{TableReference, plan_datafusion_err};
+use datafusion::common::{ScalarValue, TableReference, plan_datafusion_err};
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use futures::TryStreamExt;
-use swathe_sql::BoundStatement;
+use swathe_sql::script::tokenize;
+use swathe_sql::{BoundStatement, positional};
 use swathe_table::{DeltaVersion, FileTable, Format, Source, at_one_moment};
 
-use crate::session::StatementSource;
+use crate::session::{StatementSource, tokens_for};
 use crate::{CsvRead, DataFrame, Execution, Result, Session};
 
 /// Which version of a Delta table is read.
@@ -31,9 +33,34 @@ impl Session {
     /// Plans one statement. A query becomes a lazy dataframe. Any other statement runs now, and gives its result:
     /// the lines of an EXPLAIN, or else a dataframe with no rows.
     pub async fn sql(&self, sql: &str) -> Result<DataFrame> {
-        let (state, text) = (self.runner.binding_state(), sql.to_string());
+        self.sql_with(sql, []).await
+    }
+
+    /// The same, with `values` for `?`, or for `$1`, `$2` and so on. They are never read as SQL.
+    pub async fn sql_with(&self, sql: &str, values: impl IntoIterator<Item = ScalarValue>) -> Result<DataFrame> {
+        let values = Vec::from_iter(values);
+        let tokens = match values.is_empty() {
+            true => tokenize(sql)?,
+            false => positional::bind(&tokens_for(sql, std::slice::from_ref(&values))?, &values)?,
+        };
+        self.run_tokens(sql, tokens).await
+    }
+
+    /// The same, with a value for each `$name`.
+    pub async fn sql_with_names(
+        &self,
+        sql: &str,
+        values: impl IntoIterator<Item = (impl Into<String>, ScalarValue)>,
+    ) -> Result<DataFrame> {
+        let values: Vec<_> = values.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        self.run_tokens(sql, positional::bind_named(&tokenize(sql)?, &values)?).await
+    }
+
+    async fn run_tokens(&self, sql: &str, tokens: Vec<TokenWithSpan>) -> Result<DataFrame> {
+        let state = self.runner.binding_state();
         let statement =
-            match self.threads().run(async move { at_one_moment(swathe_sql::plan(&state, &text)).await }).await? {
+            match self.threads().run(async move { at_one_moment(swathe_sql::plan_named(&state, tokens)).await }).await?
+            {
                 BoundStatement::Query(plan) => return Ok(self.frame(plan)),
                 statement => statement,
             };

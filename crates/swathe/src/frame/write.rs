@@ -95,7 +95,7 @@ impl DataFrame {
 impl TextWrite {
     /// Sets an option of COPY, such as `delimiter`, `header`, `null` or `mode`.
     pub fn option(self, name: &str, value: impl ToString) -> Self {
-        Self(self.0.and_then(|mut write| Ok(write.options.set(name, &value.to_string()).map(|()| write)?)))
+        Self(self.0.and_then(|write| write.option(name, value)))
     }
 
     /// Puts the rows in hive folders, by the columns with these names.
@@ -160,6 +160,12 @@ impl ParquetWrite {
         self.with(|options| options.target_file_size = Some(size.as_u64()))
     }
 
+    /// Sets an option by its name and text in COPY, such as `compression` or `mode`.
+    pub fn option(mut self, name: &str, value: impl ToString) -> Result<Self> {
+        self.options.set(name, &value.to_string())?;
+        Ok(self)
+    }
+
     /// Replaces the table, which may be one that the rows come from.
     pub fn overwrite(self) -> Self {
         self.with(|options| options.mode = WriteMode::Overwrite)
@@ -184,7 +190,8 @@ impl IntoFuture for ParquetWrite {
         let Self { frame, target, mut options, sort_by } = self;
         Box::pin(async move {
             for key in sort_by {
-                let (Expr::Column(column), true) = (&key.expr, key.asc != key.nulls_first) else {
+                let (Expr::Column(column), true) = (&frame.resolve(key.expr.clone())?, key.asc != key.nulls_first)
+                else {
                     return Err(
                         plan_datafusion_err!("sort_by takes columns with `asc()` or `desc()`, and not {key}").into()
                     );

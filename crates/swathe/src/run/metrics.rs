@@ -157,6 +157,10 @@ impl Tracker {
         (state.rows, state.summary) = (rows, Some(summary));
     }
 
+    pub fn status(&self) -> Option<String> {
+        self.state.lock().status.as_ref().map(|(_, status)| status.clone())
+    }
+
     pub fn progress(&self) -> f64 {
         let state = self.state.lock();
         let read = |(scan, expected): &(Plan, usize)| {

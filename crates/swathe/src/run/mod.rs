@@ -39,7 +39,10 @@ pub use explain::is_plan;
 pub(crate) use explain::plan_schema;
 pub(crate) use kept_plans::KeptPlans;
 use metrics::Tracker;
+use parking_lot::Mutex;
 pub(crate) use planning::Planning;
+use swathe_core::cancellation::CancellationToken;
+use swathe_core::fail;
 
 use crate::limits;
 
@@ -56,6 +59,10 @@ pub(crate) struct Runner {
     pub kept_plans: Arc<KeptPlans>,
     /// Set once a dashboard shows the statements of this process.
     pub board: Arc<OnceLock<Board>>,
+    /// The statement that started last.
+    pub latest: Arc<Mutex<Arc<Tracker>>>,
+    /// Cancelled when the session is closed.
+    pub closed: CancellationToken,
     /// Whether the number of partitions tracks the cluster's slots as workers join and leave.
     pub follows_slots: bool,
     /// Whether the user has said how many partitions there are to be.
@@ -76,6 +83,17 @@ pub(crate) enum Route<'a> {
 }
 
 impl Runner {
+    /// The tracker of a statement that is starting.
+    pub fn track(&self, statement: String) -> Arc<Tracker> {
+        let tracker = Arc::new(Tracker::new(statement));
+        *self.latest.lock() = Arc::clone(&tracker);
+        tracker
+    }
+
+    pub fn check_open(&self) -> Result<()> {
+        if self.closed.is_cancelled() { fail!(Cancelled, "the session is closed") } else { Ok(()) }
+    }
+
     pub fn follow_slots(&self) {
         if let Some(cluster) = self.cluster.as_ref().filter(|_| self.follows_slots) {
             let slots = cluster.slots().min(limits::MAX_PARTITIONS);

@@ -40,12 +40,13 @@ pub(crate) struct Planning<'a> {
 impl<'a> Planning<'a> {
     /// Fails unless `plan` is within the limits, and its functions are on every worker.
     pub async fn new(runner: &'a Runner, tracker: &'a Tracker, plan: &LogicalPlan) -> Result<Self> {
+        runner.check_open()?;
         swathe_sql::limits::check_plan(plan)?;
         let (host, mut state) = (StatementHost { runner, tracker }, runner.context.state());
         state.config_mut().options_mut().execution.target_partitions = runner.partitions_for(plan);
         state.execution_props_mut().query_execution_start_time = Some(*tracker.started.get_or_init(chrono::Utc::now));
-        if runner.cluster.is_some() {
-            swathe_partition::check_functions(&host, &state, plan).await?;
+        if let Some(cluster) = &runner.cluster {
+            swathe_partition::check_functions(&host, &state, plan, cluster.is_authenticated()).await?;
         }
         // Where a GPU is demanded, a window's rows are sorted there.
         let splits_windows = state.config().target_partitions() > 1 && runner.demand.device != Device::Gpu;

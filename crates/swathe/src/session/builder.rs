@@ -228,6 +228,8 @@ impl SessionBuilder {
             table_rows: Arc::new(BatchBuffer::new("tables in memory", share_of_memory(&runtime, 4), runtime)),
             kept_plans: Arc::default(),
             board: Arc::default(),
+            latest: Arc::default(),
+            closed: Default::default(),
             follows_slots: self.partitions.is_none() && private.is_none(),
             has_given_partitions: self.partitions.is_some(),
         };

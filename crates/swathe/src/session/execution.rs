@@ -14,6 +14,7 @@ use tokio::task::JoinHandle;
 use crate::run::Runner;
 use crate::run::metrics::Tracker;
 use crate::{Metrics, Result, Session};
+use swathe_core::cancellation::{self, CancellationToken};
 use swathe_sql::{BoundStatement, text_causes};
 
 /// A statement runs at most this many batches ahead of its reader.
@@ -36,8 +37,18 @@ pub(crate) enum StatementSource {
 pub struct Execution {
     batches: mpsc::Receiver<Result<RecordBatch>>,
     task: JoinHandle<()>,
+    cancelled: CancellationToken,
     pub(crate) tracker: Arc<Tracker>,
     _session: Session,
+}
+
+/// Finishes a tracker when dropped.
+struct Finishes(Arc<Tracker>);
+
+impl Drop for Finishes {
+    fn drop(&mut self) {
+        self.0.finish();
+    }
 }
 
 impl Session {
@@ -56,18 +67,23 @@ impl Execution {
             }
             StatementSource::Bound(bound, None) => bound.outline(),
         };
-        let (runner, tracker) = (Arc::clone(&session.runner), Arc::new(Tracker::new(statement)));
-        let shared = Arc::clone(&tracker);
-        let task = session.threads().handle().spawn(async move {
-            let work = AssertUnwindSafe(produce(&runner, work, &shared, &sender)).catch_unwind();
+        let (runner, tracker) = (Arc::clone(&session.runner), session.runner.track(statement));
+        let (shared, cancelled) = (Arc::clone(&tracker), runner.closed.child_token());
+        let stops_calls = cancelled.clone().drop_guard();
+        let task = session.threads().handle().spawn(cancellation::scope(cancelled.clone(), async move {
+            // The tracker outlives the statement, and must not keep its plan.
+            let finishes = Finishes(shared);
+            let work = AssertUnwindSafe(produce(&runner, work, &finishes.0, &sender)).catch_unwind();
             let work = work.map(|outcome| outcome.unwrap_or_else(|panic| Err(describe_panic(&*panic))));
-            let outcome = runner.watch(&shared, work.boxed()).await;
-            shared.finish();
+            let work =
+                runner.closed.run_until_cancelled(work).map(|outcome| outcome.unwrap_or_else(|| runner.check_open()));
+            let outcome = runner.watch(&finishes.0, work.boxed()).await;
+            drop((finishes, stops_calls));
             if let Err(error) = outcome {
                 let _ = sender.send(Err(error.into())).await;
             }
-        });
-        Self { batches, task, tracker, _session: session.clone() }
+        }));
+        Self { batches, task, cancelled, tracker, _session: session.clone() }
     }
 
     /// The next batch, or `None` at the end. It saves importing the `Stream` trait.
@@ -88,7 +104,7 @@ impl Execution {
 
     /// What a statement that fits features or trains a model is doing, such as the round and its metric.
     pub fn status(&self) -> Option<String> {
-        self.tracker.state.lock().status.as_ref().map(|(_, status)| status.clone())
+        self.tracker.status()
     }
 
     /// What a statement with no result has done, in words, once it has ended.
@@ -104,6 +120,7 @@ impl Execution {
     /// Cancels the statement, and waits until a write that it had begun is removed.
     pub async fn cancel(mut self) {
         self.task.abort();
+        self.cancelled.cancel();
         let _ = (&mut self.task).await;
     }
 }
@@ -166,5 +183,6 @@ impl Stream for Execution {
 impl Drop for Execution {
     fn drop(&mut self) {
         self.task.abort();
+        self.cancelled.cancel();
     }
 }

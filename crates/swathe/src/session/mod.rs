@@ -1,5 +1,6 @@
 //! A session, and the ways to start a statement in it. The methods that give a dataframe are in `frame/sources.rs`.
 
+mod arriving;
 mod builder;
 mod description;
 mod execution;
@@ -23,10 +24,12 @@ pub use description::Description;
 pub use execution::Execution;
 pub(crate) use execution::{ATTEMPTS, StatementSource};
 pub use gpu_share::{GpuShare, gpu_share};
+use parking_lot::Mutex;
 pub use planned::Planned;
+pub(crate) use planned::tokens_for;
 
-use crate::Result;
 use crate::run::Runner;
+use crate::{Metrics, Result};
 
 /// Tables, settings, and the threads or workers that run queries. Clones share all of them. Workers stop when the
 /// last clone is dropped, along with the dataframes and executions that came from it.
@@ -39,8 +42,8 @@ pub struct Session {
 /// The resources that end with the last clone of a session, even if tasks are still running.
 struct SessionResources {
     threads: ThreadPool,
-    private: Option<PrivateCluster>,
-    _scratch: Option<ScratchFolder>,
+    private: Mutex<Option<PrivateCluster>>,
+    scratch: Mutex<Option<ScratchFolder>>,
 }
 
 impl Session {
@@ -50,15 +53,31 @@ impl Session {
         private: Option<PrivateCluster>,
         scratch: Option<ScratchFolder>,
     ) -> Self {
-        Self { resources: Arc::new(SessionResources { threads, private, _scratch: scratch }), runner: Arc::new(runner) }
+        let resources = SessionResources { threads, private: private.into(), scratch: scratch.into() };
+        Self { resources: Arc::new(resources), runner: Arc::new(runner) }
     }
 
     pub(crate) fn threads(&self) -> &ThreadPool {
         &self.resources.threads
     }
 
-    pub(crate) fn private_cluster(&self) -> Option<&PrivateCluster> {
-        self.resources.private.as_ref()
+    /// Cancels the session's statements, stops its private workers and removes its temporary files, though clones and
+    /// dataframes may remain. Any later statement fails.
+    pub fn close(&self) {
+        self.runner.closed.cancel();
+        drop((self.resources.private.lock().take(), self.resources.scratch.lock().take()));
+        swathe_partition::stop_idle_interpreters();
+    }
+
+    /// [`Execution::progress`] and [`Execution::status`] of the statement that started last.
+    pub fn progress(&self) -> (f64, Option<String>) {
+        let tracker = Arc::clone(&self.runner.latest.lock());
+        (tracker.progress(), tracker.status())
+    }
+
+    /// What the statement that started last has done.
+    pub fn metrics(&self) -> Metrics {
+        self.runner.latest.lock().metrics()
     }
 
     /// The names of the tables and views, in order.
@@ -85,7 +104,7 @@ pub async fn table_kinds(session: &Session) -> Result<Vec<(String, bool)>> {
 pub fn board_of(session: &Session) -> Option<Board> {
     let runner = &session.runner;
     match &runner.cluster {
-        Some(_) => session.private_cluster().map(|cluster| cluster.board().clone()),
+        Some(_) => session.resources.private.lock().as_ref().map(|cluster| cluster.board().clone()),
         None => Some(runner.board.get_or_init(|| Board::local(&runner.engine)).clone()),
     }
 }
@@ -101,6 +120,14 @@ pub fn with_own_settings(session: &Session) -> Session {
 pub async fn end_session(session: Session) {
     let deadline = Instant::now() + Duration::from_secs(5);
     while Arc::strong_count(&session.resources) > 1 && Instant::now() < deadline {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
+
+/// Waits a moment for the statement that started last to stop, so that a write which was cancelled is removed.
+pub async fn until_stopped(session: &Session) {
+    let (deadline, tracker) = (Instant::now() + Duration::from_secs(2), Arc::downgrade(&session.runner.latest.lock()));
+    while tracker.strong_count() > 1 && Instant::now() < deadline {
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
 }

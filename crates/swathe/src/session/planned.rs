@@ -1,9 +1,13 @@
 //! A statement that is planned and has yet to run, for a server that must describe it first.
 
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{ScalarValue, plan_err};
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
-use swathe_sql::{BoundStatement, SessionChange, positional};
+use futures::channel::mpsc::Receiver;
+use swathe_sql::{BoundStatement, Given, SessionChange, positional};
 use swathe_table::at_one_moment;
 
 use super::description::result_of;
@@ -18,7 +22,7 @@ pub struct Planned {
 }
 
 /// The tokens of `sql`, if each of `runs` has a value for each of its parameters.
-fn tokens_for(sql: &str, runs: &[Vec<ScalarValue>]) -> datafusion::error::Result<Vec<TokenWithSpan>> {
+pub(crate) fn tokens_for(sql: &str, runs: &[Vec<ScalarValue>]) -> datafusion::error::Result<Vec<TokenWithSpan>> {
     let mut tokens = swathe_sql::script::tokenize(sql)?;
     let (wanted, is_prepare) = (positional::number(&mut tokens)?, swathe_sql::parameters::is_prepare(&tokens));
     match runs.iter().map(Vec::len).find(|given| *given != wanted && !(*given == 0 && is_prepare)) {
@@ -61,6 +65,26 @@ impl Planned {
         };
         let statement = session.threads().run(at_one_moment(plan)).await?;
         Ok(Self { session: session.clone(), statement, schema: None })
+    }
+
+    /// Plans `sql`, in which the table `name` has the `batches` that are arriving. They end with `None`.
+    pub async fn reading(
+        session: &Session,
+        sql: &str,
+        name: &str,
+        schema: SchemaRef,
+        batches: Receiver<Option<RecordBatch>>,
+    ) -> Result<Self> {
+        let (state, sql) = (session.runner.context.state(), sql.to_string());
+        let given = Given {
+            tables: vec![(name.into(), Arc::new(super::arriving::table(schema, batches)?))],
+            values: Vec::new(),
+        };
+        let plan = async move {
+            let statement = at_one_moment(swathe_sql::plan_with(&state, &sql, given)).await?;
+            Ok(StatementSource::Bound(Box::new(statement), Some(sql)))
+        };
+        Ok(Self { session: session.clone(), statement: session.threads().run(plan).await?, schema: None })
     }
 
     /// The columns of a query or an EXPLAIN.

@@ -15,10 +15,9 @@ use crate::foreign::DELTA_LOG;
 use crate::listing::Listing;
 use crate::manifest::writer_of;
 use crate::store::ListedFile;
+use crate::write::ID_DIGITS;
 use crate::{DeltaVersion, Format, Written};
 
-/// The length of the id of a write.
-const ID_DIGITS: usize = 16;
 const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Deserialize)]
@@ -72,8 +71,9 @@ pub(super) fn vacuum(listing: &Listing, retention: Option<Duration>) -> Result<W
         None => {
             let is_old = file.modified.timestamp_millis() <= before(retention.max(DEFAULT_RETENTION));
             // One of Swathe's own has an intent for as long as it may commit.
-            let is_abandoned =
-                writer_of(file).is_some_and(|id| id.len() == ID_DIGITS) && !has_intent.contains(&file.path);
+            let is_abandoned = writer_of(file).is_some_and(|id| id.len() == ID_DIGITS)
+                && !has_intent.contains(&file.path)
+                && file.modified.timestamp_millis() <= before(retention);
             (is_old || is_abandoned) && names_all_recent && Format::of_file(file.name()) == Some(Format::Parquet)
         }
     };

@@ -1,0 +1,62 @@
+"""Gives what a function returned the types that it declares, where no meaning is lost."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from swathe._values import as_table
+
+_FAMILIES = (
+    (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal),
+    (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view),
+    (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_binary_view, pa.types.is_fixed_size_binary),
+    (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list),
+    (pa.types.is_struct,),
+    (pa.types.is_map,),
+    (pa.types.is_date,),
+    (pa.types.is_time,),
+    (pa.types.is_duration,),
+    (lambda kind: pa.types.is_timestamp(kind) and kind.tz is None,),
+    (lambda kind: pa.types.is_timestamp(kind) and kind.tz is not None,),
+)
+
+
+class ResultError(Exception):
+    """What is wrong with a function's result."""
+
+
+def _family(kind: pa.DataType) -> object:
+    plain = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return next((family for family in _FAMILIES if any(is_member(plain) for is_member in family)), plain)
+
+
+def _conformed(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
+    if values.type == field.type:
+        return values
+    if values.null_count == len(values):
+        return pa.nulls(len(values), field.type)
+    problem = f"it returned {values.type} in {field.name}, and declares {field.type}"
+    if _family(values.type) != _family(field.type):
+        raise ResultError(problem)
+    try:
+        return values.cast(field.type)
+    except pa.ArrowException as error:
+        raise ResultError(f"{problem}: {error}") from None
+
+
+def table_result(result: Any, schema: pa.Schema) -> pa.Table:
+    try:
+        table = as_table(result)
+    except (TypeError, pa.ArrowException) as error:
+        raise ResultError(f"it must return a table: {error}") from None
+    if table.schema == schema:
+        return table
+    if sorted(table.column_names) != sorted(schema.names):
+        raise ResultError(f"it returned the columns {table.column_names}, and its schema has {schema.names}")
+    return pa.Table.from_arrays([_conformed(table[field.name], field) for field in schema], schema=schema)
+
+
+def column_result(result: Any, schema: pa.Schema) -> pa.Table:
+    if isinstance(result, str | bytes) or not hasattr(result, "__len__"):
+        raise ResultError(f"it must return an array with a value for each row, and returned a {type(result).__name__}")
+    return table_result({schema.names[0]: result}, schema)
