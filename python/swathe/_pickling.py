@@ -1,13 +1,18 @@
 """A function on its way to an interpreter: its pickle, and what that needs to be loaded."""
 
 import importlib
+import io
 import linecache
+import marshal
 import os
 import pickle
 import socket
 import sys
+import types
 from dataclasses import dataclass
 from typing import Any
+
+import cloudpickle
 
 from swathe._swathe import VERSION
 from swathe.errors import InvalidInputError
@@ -15,6 +20,20 @@ from swathe.errors import InvalidInputError
 
 class LoadError(Exception):
     """Why an interpreter cannot load a function."""
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle drops the file names of code, and a traceback needs them."""
+
+    def __init__(self, output: io.BytesIO) -> None:
+        super().__init__(output)
+        self.files: set[str] = set()
+
+    def reducer_override(self, value: object) -> Any:
+        if not isinstance(value, types.CodeType):
+            return super().reducer_override(value)
+        self.files.add(value.co_filename)
+        return marshal.loads, (marshal.dumps(value),)
 
 
 def _versions() -> str:
@@ -33,21 +52,22 @@ class Envelope:
     installation: tuple[str, str]
     folder: str
     path: list[str]
-    # The lines of a notebook's cell are in no file, and a traceback should show them.
+    # A traceback should show its lines, though they are in a notebook's cell or on another machine.
     sources: dict[str, list[str]]
     pickled: bytes
 
     @staticmethod
     def pack(name: str, function: Any, settings: dict[str, object]) -> bytes:
-        import cloudpickle
-
+        pickled = io.BytesIO()
+        pickler = _Pickler(pickled)
         try:
-            pickled = cloudpickle.dumps((function, settings))
+            pickler.dump((function, settings))
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise InvalidInputError(f"the function '{name}' uses something that cannot be sent: {error}") from error
-        file = getattr(getattr(function, "__code__", None), "co_filename", None)
-        sources = {file: linecache.getlines(file)} if file and not os.path.exists(file) else {}
-        envelope = Envelope(_versions(), _installation(), os.getcwd(), list(map(str, sys.path)), sources, pickled)
+        sources = {file: linecache.getlines(file) for file in pickler.files}
+        envelope = Envelope(
+            _versions(), _installation(), os.getcwd(), list(map(str, sys.path)), sources, pickled.getvalue()
+        )
         return pickle.dumps(vars(envelope), protocol=4)
 
     @staticmethod

@@ -320,11 +320,11 @@ class Expr:
 
     def sum(self) -> Expr:
         """The sum. As in SQL, that of no values is NULL."""
-        return self._aggregate("sum($1)")
+        return self._aggregate("sum(_number($1))")
 
     def mean(self) -> Expr:
         """The mean."""
-        return self._aggregate("avg($1)")
+        return self._aggregate("avg(_number($1))")
 
     def min(self) -> Expr:
         """The least value."""

@@ -31,8 +31,8 @@ class DataFrame(Results, Writing, Partitions, Learning):
     """A lazy table. A method that returns another only checks names and types, unless it says that it runs the query.
 
     Where a method takes expressions, a string is the name of a column, and a keyword names its result. Rows have the
-    order of `from_arrow` or `sort`, which `select`, `with_columns`, `filter` and `limit` keep. After a join, a grouping
-    or a window it is not fixed.
+    order of their files, their table or a `sort`, which `select`, `with_columns`, `filter` and `limit` keep. After a
+    join, a grouping or a window it is not fixed.
     """
 
     def pipe(self, function: Callable[Concatenate[DataFrame, P], T], *args: P.args, **kwargs: P.kwargs) -> T:

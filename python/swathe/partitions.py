@@ -45,8 +45,7 @@ class Partitions(FrameBase):
         return self._native.collect_partitions()
 
     def persist(self) -> Self:
-        """x
-        """
+        """x"""
         return self._with(self._native.persist())
 
     def checkpoint(self, location: Location) -> Self:

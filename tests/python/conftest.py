@@ -3,9 +3,8 @@ from pathlib import Path
 
 import duckdb
 import pytest
-import tables
-
 import swathe as sw
+import tables
 
 sys.path.append(str(Path(__file__).parents[1] / "servers"))
 

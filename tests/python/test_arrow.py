@@ -11,10 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from tables import TRIPS, ZONES, assert_same
-
 import swathe as sw
 from swathe import col
+from tables import TRIPS, ZONES, assert_same
 
 
 def test_each_library_goes_in_and_comes_out(session):
@@ -47,19 +46,26 @@ def test_pandas_types_and_indexes(session):
     )
     frame = session.from_pandas(given)
     assert_same(frame, given.reset_index(drop=True), ordered=True)
-    assert_same(frame.filter(col("kind").str.contains("b")).group_by("kind").agg(col("n").sum()), {"k": ["b"], "n": [5]})
+    assert_same(
+        frame.filter(col("kind").str.contains("b")).group_by("kind").agg(col("n").sum()), {"k": ["b"], "n": [5]}
+    )
     assert session.from_pandas(given.rename_axis("key")).columns[0] == "key"
 
 
 def test_text_from_files_suits_pyarrows_functions(local, tmp_path):
     pq.write_table(pa.table({"a": ["x"], "b": [["y"]]}), tmp_path / "t.parquet")
     result = local.read_parquet(tmp_path / "t.parquet").to_arrow()
-    assert pc.utf8_upper(result["a"]).to_pylist() + pc.utf8_upper(pc.list_flatten(result["b"])).to_pylist() == ["X", "Y"]
+    assert pc.utf8_upper(result["a"]).to_pylist() + pc.utf8_upper(pc.list_flatten(result["b"])).to_pylist() == [
+        "X",
+        "Y",
+    ]
 
 
 def test_a_large_table_keeps_its_order_and_is_worked_on_by_the_workers(session):
     frame = session.from_dict({"i": np.arange(400_000)})
-    assert np.array_equal(frame.filter(col("i") % 3 == 0).select(col("i") + 1).to_arrow()["i"], np.arange(1, 400_001, 3))
+    assert np.array_equal(
+        frame.filter(col("i") % 3 == 0).select(col("i") + 1).to_arrow()["i"], np.arange(1, 400_001, 3)
+    )
     assert frame.group_by(col("i") % 2).len().to_arrow()["len"].to_pylist() == [200_000] * 2
     assert (session.metrics.stages > 0) == (session.workers > 0)
     assert len(frame.partitioning().rows) == 2

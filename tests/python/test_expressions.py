@@ -8,10 +8,9 @@ import operator
 import numpy as np
 import pyarrow as pa
 import pytest
-from tables import TRIPS, assert_same, rows
-
 import swathe as sw
 from swathe import col
+from tables import TRIPS, assert_same, rows
 
 n, fare, note, ts, stops = map(col, ["n", "fare", "note", "ts", "stops"])
 
@@ -35,7 +34,10 @@ SCALARS = [
     (n.cast(str), "n::VARCHAR"),
     (note.cast("int32", strict=False), "TRY_CAST(note AS INT)"),
     (n.cast(pa.decimal128(9, 2)) * 0.1, "n::DECIMAL(9, 2) * 0.1"),
-    (sw.when(n > 5).then(sw.lit("big")).when(n > 0).then("note"), "CASE WHEN n > 5 THEN 'big' WHEN n > 0 THEN note END"),
+    (
+        sw.when(n > 5).then(sw.lit("big")).when(n > 0).then("note"),
+        "CASE WHEN n > 5 THEN 'big' WHEN n > 0 THEN note END",
+    ),
     (sw.coalesce("n", "zone", 0) + sw.max_horizontal("n", "id"), "coalesce(n, zone, 0) + greatest(n, id)"),
     (sw.concat_str("note", "n", separator="-"), "note || '-' || n"),
     (sw.concat_str("note", "n", separator="-", ignore_nulls=True), "concat_ws('-', note, n)"),
@@ -64,7 +66,7 @@ SCALARS = [
     (ts.dt.date().dt.truncate("1w"), "date_trunc('week', ts)::DATE"),
     (ts.dt.offset_by("-1q"), "ts - INTERVAL 3 MONTH"),
     (ts + datetime.timedelta(hours=36), "ts + INTERVAL 36 HOUR"),
-    (ts.dt.date() - datetime.timedelta(days=2), "ts::DATE - 2"),
+    (ts.dt.date() - datetime.timedelta(days=2), "ts::DATE - INTERVAL 2 DAY"),
     (ts > datetime.date(2023, 11, 20), "ts > DATE '2023-11-20'"),
     ((ts - datetime.datetime(2023, 11, 1)).dt.total_hours(), "(epoch_us(ts) - 1698796800000000) // 3600000000"),
     ((ts - datetime.datetime(2023, 11, 1)) / datetime.timedelta(days=1), "(epoch_us(ts) - 1698796800000000) / 864e8"),
@@ -96,7 +98,10 @@ BY_ID = "PARTITION BY zone ORDER BY id"
 WINDOWS = [
     (fare - fare.mean(), "fare - avg(fare) OVER ()"),
     ((n / n.max()).over("zone"), "n / max(n) OVER (PARTITION BY zone)"),
-    (n.sum().over("zone") + n.cast(pa.int8()).cast(bool).cast(int).sum().over("zone"), "sum(n + (n <> 0)::INT) OVER (PARTITION BY zone)"),
+    (
+        n.sum().over("zone") + n.cast(pa.int8()).cast(bool).cast(int).sum().over("zone"),
+        "sum(n + (n <> 0)::INT) OVER (PARTITION BY zone)",
+    ),
     (n.sum().over("zone", order_by="id"), f"sum(n) OVER ({BY_ID})"),
     (n.first().over("zone"), f"first_value(n) OVER ({BY_ID})"),
     (sw.row_number().over("zone", order_by=col("id").desc()) - 1, f"row_number() OVER ({BY_ID} DESC) - 1"),
@@ -168,8 +173,20 @@ def test_division_is_pythons(local):
 
 def test_literals_keep_their_values(local):
     values = [
-        None, True, -(2**63), 2**64, 0.1, float("inf"), "a'b\\n\x00$1", b"\x00\xff", decimal.Decimal("-1.50"), [1, None],
-        datetime.date(1, 1, 1), datetime.time(1, 2, 3, 4), datetime.timedelta(-1, 5), np.int32(4),
+        None,
+        True,
+        -(2**63),
+        2**64,
+        0.1,
+        float("inf"),
+        "a'b\\n\x00$1",
+        b"\x00\xff",
+        decimal.Decimal("-1.50"),
+        [1, None],
+        datetime.date(1, 1, 1),
+        datetime.time(1, 2, 3, 4),
+        datetime.timedelta(-1, 5),
+        np.int32(4),
         datetime.datetime(2024, 2, 29, 1, tzinfo=datetime.UTC),
     ]
     for value in values:

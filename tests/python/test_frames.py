@@ -7,22 +7,28 @@ import duckdb
 import pandas as pd
 import pyarrow as pa
 import pytest
-from deltalake import DeltaTable
-from tables import TRIPS, ZONES, assert_same
-
 import swathe as sw
+from deltalake import DeltaTable
 from swathe import col
+from tables import TRIPS, ZONES, assert_same
 
 
 def test_choosing_rows_and_columns(trips, duck):
-    chosen = trips.filter(col("fare") > 5, col("n").is_not_null()).with_columns(n=col("zone"), zone=col("n")).drop("stops")
+    chosen = (
+        trips.filter(col("fare") > 5, col("n").is_not_null()).with_columns(n=col("zone"), zone=col("n")).drop("stops")
+    )
     chosen = chosen.rename({"id": "note", "note": "id"}).fill_null("id", "?").slice(3, 40)
-    expected = "SELECT id, n, zone, fare, coalesce(note, '?'), ts FROM trips WHERE fare > 5 AND n IS NOT NULL ORDER BY id"
+    expected = (
+        "SELECT id, n, zone, fare, coalesce(note, '?'), ts FROM trips WHERE fare > 5 AND n IS NOT NULL ORDER BY id"
+    )
     assert chosen.columns == ["note", "zone", "n", "fare", "id", "ts"]
     assert_same(chosen, duck(expected + " LIMIT 40 OFFSET 3"), ordered=True)
     by = trips.sort("zone", col("fare").desc(), "id").select("id")
     assert_same(by, duck("SELECT id FROM trips ORDER BY zone NULLS LAST, fare DESC NULLS FIRST, id"), ordered=True)
-    assert_same(trips.drop_null(["n", "note"]).select("n", "note").distinct(), duck("SELECT DISTINCT n, note FROM trips WHERE n + length(note) IS NOT NULL"))
+    assert_same(
+        trips.drop_null(["n", "note"]).select("n", "note").distinct(),
+        duck("SELECT DISTINCT n, note FROM trips WHERE n + length(note) IS NOT NULL"),
+    )
     assert trips.drop_duplicates("zone").count() == 10
     assert sw.concat([trips, trips.select(reversed(trips.columns)), trips]).count() == 900
 
@@ -34,7 +40,10 @@ def test_joins(session, trips, duck, how):
     joined = trips.select("id", "zone", "note").join(zones, how=how, **keys, suffix="2")
     columns = {"semi": "id, zone, t.note", "anti": "id, zone, t.note", "cross": "id, t.zone, t.note, z.*"}
     using = "" if how == "cross" else "USING (zone)"
-    assert_same(joined, duck(f"SELECT {columns.get(how, 'id, zone, t.note, z.note, rate')} FROM trips t {how} JOIN zones z {using}"))
+    assert_same(
+        joined,
+        duck(f"SELECT {columns.get(how, 'id, zone, t.note, z.note, rate')} FROM trips t {how} JOIN zones z {using}"),
+    )
 
 
 def test_joins_on_conditions_and_on_time(session, trips, duck):
@@ -51,7 +60,10 @@ def test_reshaping_and_summaries(trips, duck):
     wide = trips.filter(col("zone") < 2).pivot("zone", index="note", values=col("n").sum() / 2)
     sums = "sum(n) FILTER (zone = 0) / 2, sum(n) FILTER (zone = 1) / 2"
     assert_same(wide, duck(f"SELECT note, {sums} FROM trips WHERE zone < 2 GROUP BY 1"))
-    assert_same(trips.select("id", "n", "zone").unpivot(["n", "zone"]), duck("SELECT id, 'n', n FROM trips UNION ALL SELECT id, 'zone', zone FROM trips"))
+    assert_same(
+        trips.select("id", "n", "zone").unpivot(["n", "zone"]),
+        duck("SELECT id, 'n', n FROM trips UNION ALL SELECT id, 'zone', zone FROM trips"),
+    )
     assert_same(trips.select("id", "stops").explode("stops").drop_null(), duck("SELECT id, unnest(stops) FROM trips"))
     assert_same(trips.value_counts("note"), duck("SELECT note, count(*) FROM trips GROUP BY 1"))
     assert_same(trips.group_by(odd=col("id") % 2).len(), {"odd": [0, 1], "len": [150, 150]})
@@ -66,10 +78,22 @@ STEPS = [
     (lambda f: f.filter(col("a") >= col("b") - 3), "SELECT * FROM t WHERE a >= b - 3"),
     (lambda f: f.rename({"a": "b", "b": "a"}), "SELECT id, b AS a, a AS b FROM t"),
     (lambda f: f.with_columns(col("a").max().over("b")), "SELECT id, max(a) OVER (PARTITION BY b) AS a, b FROM t"),
-    (lambda f: f.filter(col("id") > col("id").min().over("a")), "SELECT * FROM t QUALIFY id > min(id) OVER (PARTITION BY a)"),
-    (lambda f: f.group_by(a="b").agg(col("id").min(), b=col("a").sum() % 7), "SELECT min(id) AS id, t.b AS a, (sum(t.a) % 7 + 7) % 7 AS b FROM t GROUP BY t.b"),
-    (lambda f: f.join(f.select("id", c="a"), "id").select("id", "b", a="c").distinct(), "SELECT DISTINCT l.id, r.a, l.b FROM t l JOIN t r USING (id)"),
-    (lambda f: f.union(f.with_columns(col("id") + 1000, a=0)), "SELECT * FROM t UNION ALL SELECT id + 1000, 0, b FROM t"),
+    (
+        lambda f: f.filter(col("id") > col("id").min().over("a")),
+        "SELECT * FROM t QUALIFY id > min(id) OVER (PARTITION BY a)",
+    ),
+    (
+        lambda f: f.group_by(a="b").agg(col("id").min(), b=col("a").sum() % 7),
+        "SELECT min(id) AS id, t.b AS a, (sum(t.a) % 7 + 7) % 7 AS b FROM t GROUP BY t.b",
+    ),
+    (
+        lambda f: f.join(f.select("id", c="a"), "id").select("id", "b", a="c").distinct(),
+        "SELECT DISTINCT l.id, r.a, l.b FROM t l JOIN t r USING (id)",
+    ),
+    (
+        lambda f: f.union(f.with_columns(col("id") + 1000, a=0)),
+        "SELECT * FROM t UNION ALL SELECT id + 1000, 0, b FROM t",
+    ),
     (lambda f: f.sort("id", "a", "b").limit(30), "SELECT * FROM t ORDER BY id, a, b LIMIT 30"),
 ]
 
@@ -130,10 +154,13 @@ def test_writing_and_reading(session, trips, tmp_path):
 
 
 def test_changing_a_table(session, tmp_path):
+    tmp_path /= "table"
     session.from_dict({"id": [1, 2, 3], "v": ["a", "b", "c"]}).write_delta(tmp_path)
     table, source = session.stored_table(tmp_path), session.from_dict({"id": [2, 3, 4], "v": ["x", None, "z"]})
     merge = table.merge(source, "id").when_matched_delete(col("source.v").is_null())
-    assert merge.when_matched_update({"v": col("target.v") + col("source.v")}).when_not_matched_insert_all().execute() == 3
+    assert (
+        merge.when_matched_update({"v": col("target.v") + col("source.v")}).when_not_matched_insert_all().execute() == 3
+    )
     assert table.update({"v": "id"}, col("id") // 2 == 2) == 1 and table.delete(col("v").str.starts_with("a")) == 1
     table.add_column("extra", float)
     table.optimize()

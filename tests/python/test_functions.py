@@ -13,21 +13,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from tables import TRIPS, assert_same
-
 import swathe as sw
-from swathe import col
+from tables import TRIPS, assert_same
 
 
 def test_map_partitions_takes_closures(trips, duck):
     for factor in (2, 3):
         scaled = trips.repartition(3).map_partitions(
-            lambda rows, factor=factor: {"id": rows["id"], "x": pc.multiply(rows["n"], factor), "note": pc.utf8_upper(rows["note"])},
+            lambda rows, factor=factor: {
+                "id": rows["id"],
+                "x": pc.multiply(rows["n"], factor),
+                "note": pc.utf8_upper(rows["note"]),
+            },
             {"id": int, "note": str, "x": float},
         )
         assert_same(scaled, duck(f"SELECT id, upper(note), n * {factor} FROM trips"), ordered=True)
     assert_same(trips.map_partitions(lambda rows: rows.to_pandas().query("n > 0")), duck("FROM trips WHERE n > 0"))
-    places = trips.repartition(2).map_partitions(lambda _, at: {"at": [at.index / at.count]}, {"at": float}, with_partition=True)
+    places = trips.repartition(2).map_partitions(
+        lambda _, at: {"at": [at.index / at.count]}, {"at": float}, with_partition=True
+    )
     assert_same(places, {"at": [0, 0.5]})
 
 
@@ -36,7 +40,12 @@ def test_map_overlap(trips):
     by_rows = parts.map_overlap(lambda rows: rows.to_pandas()[["fare"]].rolling(3).sum(), 2, 0, {"fare": float})
     np.testing.assert_allclose(by_rows.to_pandas().fare, frame.fare.rolling(3).sum())
     span = datetime.timedelta(hours=9)
-    by_time = parts.map_overlap(lambda rows: rows.to_pandas().rolling(span, on="ts").fare.max().to_frame(), span, on="ts", schema={"fare": float})
+    by_time = parts.map_overlap(
+        lambda rows: rows.to_pandas().rolling(span, on="ts").fare.max().to_frame(),
+        span,
+        on="ts",
+        schema={"fare": float},
+    )
     np.testing.assert_allclose(by_time.to_pandas().fare, frame.rolling(span, on="ts").fare.max())
 
 
@@ -47,7 +56,9 @@ def test_map_groups_and_reduce(session, trips, duck):
     expected = duck("SELECT zone, max(id) - min(id) FROM trips GROUP BY 1")
     assert_same(trips.repartition(3).group_by("zone").map_groups(ends, {"zone": int, "span": int}), expected)
     many = session.from_dict({"id": np.arange(20_000), "zone": np.arange(20_000) % 2500})
-    assert_same(many.map_groups("zone", ends, {"zone": int, "span": int}), {"zone": range(2500), "span": [17_500] * 2500})
+    assert_same(
+        many.map_groups("zone", ends, {"zone": int, "span": int}), {"zone": range(2500), "span": [17_500] * 2500}
+    )
 
     def total(rows):
         return {"n": [pc.sum(rows["n"]).as_py()]}

@@ -3,9 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-import xgboost
-
 import swathe as sw
+import xgboost
 from swathe import col
 
 
@@ -15,7 +14,11 @@ def test_a_model_gives_a_booster_and_scores_raw_pandas(session, tmp_path):
     raw["late"] = raw.x + (raw.city == "a") > 0.5
     rows = session.from_pandas(raw).split(0.8, 0.2)
     train, held = (rows.filter(col("split") == part).drop("split") for part in ("train", "validation"))
-    options = {"objective": "binary:logistic", "rounds": 5, "transform": "x * 2 AS twice, target_encode(city, late) AS city"}
+    options = {
+        "objective": "binary:logistic",
+        "rounds": 5,
+        "transform": "x * 2 AS twice, target_encode(city, late) AS city",
+    }
     model = train.create_model(tmp_path / "m", "late", validation=held, **options)
     assert held.evaluate(model).to_dicts()[0]["auc"] > 0.95
     assert model.feature_importance().to_arrow()["feature"].to_pylist() == ["twice", "city"]
@@ -24,6 +27,8 @@ def test_a_model_gives_a_booster_and_scores_raw_pandas(session, tmp_path):
     scored = session.read_model(tmp_path / "m").predict(new)
     features = session.from_pandas(new).with_row_index().transform(model, keep="index").sort("index").drop("index")
     assert list(scored.index) == list(new.index) and list(scored) == ["x", "city", "prediction"]
-    np.testing.assert_allclose(scored.prediction, model.to_xgboost().predict(xgboost.DMatrix(features.to_pandas())), 1e-6)
+    np.testing.assert_allclose(
+        scored.prediction, model.to_xgboost().predict(xgboost.DMatrix(features.to_pandas())), 1e-6
+    )
     with pytest.raises(sw.NotFoundError):
         session.read_model(tmp_path / "none")

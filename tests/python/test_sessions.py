@@ -10,9 +10,8 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from processes import Machine, eventually
-
 import swathe as sw
+from processes import Machine, eventually
 
 ENDLESS = "SELECT count(*) FROM (SELECT DISTINCT value % 1000 AS k FROM range(1000000000000000)) t"
 # Each call leaves a file named for its process, and then never ends.
@@ -42,7 +41,11 @@ def machine(tmp_path):
 
 
 def doubled(session):
-    return session.sql("SELECT 4 AS n").map_partitions(lambda rows: {"n": [2 * n for n in rows["n"].to_pylist()]}).to_dicts()
+    return (
+        session.sql("SELECT 4 AS n")
+        .map_partitions(lambda rows: {"n": [2 * n for n in rows["n"].to_pylist()]})
+        .to_dicts()
+    )
 
 
 def test_errors_have_their_kinds(session):
@@ -76,7 +79,12 @@ def test_previews_show_text_as_text(local, capsys):
     html = frame._repr_html_()
     assert "&lt;script&gt;" in html and "<script" not in html and "<b>" not in html and "The first 10 rows" in html
     frame.show(3)
-    assert capsys.readouterr().out.splitlines()[3:] == ["<script>alert(1)</script>", r"\x1b[2J", "NULL", "The first 3 rows"]
+    assert capsys.readouterr().out.splitlines()[3:] == [
+        "<script>alert(1)</script>",
+        r"\x1b[2J",
+        "NULL",
+        "The first 3 rows",
+    ]
     assert local.dashboard_url in local._repr_html_()
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(local.dashboard_url) as page:
         assert b"Swathe" in page.read()
@@ -112,7 +120,9 @@ except KeyboardInterrupt:
     input()
     print(frame.map_partitions(lambda rows: rows).count())
 """
-    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program:
+    with subprocess.Popen(
+        [sys.executable, "-c", script], cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as program:
         try:
             [file] = eventually("the function runs", lambda: list(tmp_path.glob("*.pid")))
             program.send_signal(signal.SIGINT)
@@ -125,7 +135,9 @@ except KeyboardInterrupt:
 @pytest.mark.parametrize("workers", [None, 1])
 def test_no_process_outlives_an_interpreter_that_is_killed(tmp_path, workers):
     script = f"{STUCK}\nsw.Session(workers={workers}).sql('SELECT 1').map_partitions(stuck).count()"
-    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}) as program:
+    with subprocess.Popen(
+        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}
+    ) as program:
         try:
             eventually("the function runs", lambda: list(tmp_path.glob("*.parent")))
         finally:
@@ -147,7 +159,13 @@ if os.fork() == 0:
 os.wait()
 print(frame.count())
 """
-    ran = subprocess.run([sys.executable, "-c", script], env=os.environ | {"TMPDIR": str(tmp_path)}, capture_output=True, text=True, timeout=200)
+    ran = subprocess.run(
+        [sys.executable, "-c", script],
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
     assert "spawn" in ran.stdout and ran.stdout.endswith("\n5\n") and not list(tmp_path.iterdir()), ran
 
 

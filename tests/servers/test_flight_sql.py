@@ -311,3 +311,34 @@ def test_the_manuals_example(machine):
     names = {}
     exec(example.replace("grpc://127.0.0.1:32010", url), names)
     assert names["table"].num_rows == 5
+
+
+def test_bulk_ingestion(connection):
+    table = pyarrow.table({"Id": range(30_000), "kind": pyarrow.array(["a", None] * 15_000).dictionary_encode()})
+    name, totals = 'Up"loaded', 'SELECT count(*), count(kind), sum("Id") FROM "Up""loaded"'
+    with connection.cursor() as cursor:
+        with pytest.raises(dbapi.Error, match="no table"):
+            cursor.adbc_ingest(name, table, "append")
+        assert cursor.adbc_ingest(name, table.to_reader(1000)) == 30_000
+        with pytest.raises(dbapi.Error, match="exists"):
+            cursor.adbc_ingest(name, table)
+        assert cursor.adbc_ingest(name, table.select(["kind", "Id"]), "create_append") == 30_000
+        assert rows(connection, totals) == [(60_000, 30_000, 2 * sum(range(30_000)))]
+        assert cursor.adbc_ingest(name, table.slice(0, 3), "replace") == 3
+        assert rows(connection, totals) == [(3, 2, 3)]
+        cursor.execute('DROP TABLE "Up""loaded"')
+
+
+def test_an_ingestion_that_is_cut_short_stores_nothing(connection):
+    batch = pyarrow.record_batch({"n": range(10)})
+
+    def batches():
+        yield from [batch] * 50
+        raise OSError("the source failed")
+
+    with connection.cursor() as cursor:
+        cursor.adbc_ingest("cut_short", batch)
+        with pytest.raises((dbapi.Error, OSError)):
+            cursor.adbc_ingest("cut_short", pyarrow.RecordBatchReader.from_batches(batch.schema, batches()), "append")
+        assert rows(connection, "SELECT count(*) FROM cut_short") == [(10,)]
+        cursor.execute("DROP TABLE cut_short")

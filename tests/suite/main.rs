@@ -58,6 +58,7 @@ mod parameters;
 mod partition_steps;
 mod partitions_beside;
 mod placement;
+mod python;
 mod random_etl;
 mod random_sql;
 mod reading;

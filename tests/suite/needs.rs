@@ -17,7 +17,9 @@ const UNAVAILABLE: i32 = 69;
 pub enum Need {
     /// The packages of `tests/requirements.txt`, which include the libraries of XGBoost and NVRTC.
     Python,
-    CppCompiler,
+    /// Swathe's own Python package, in that environment.
+Package,
+CppCompiler,
     Simulator,
     Chromium,
     /// Permission to make namespaces for networks, mounts and processes, and the `ip` command.
@@ -33,6 +35,7 @@ pub enum Need {
 pub fn need(need: Need) {
     set_up(match need {
         Need::Python => "python",
+Need::Package => "package",
         Need::CppCompiler => "g++",
         Need::Simulator => "simulator",
         Need::Chromium => "chromium",

@@ -16,6 +16,7 @@ from narwhals._utils import Implementation, Version, check_column_names_are_uniq
 
 from swathe import functions
 from swathe._narwhals import __narwhals_namespace__, is_native
+from swathe._values import as_names
 from swathe.expr import Expr, column
 from swathe.frame import DataFrame, concat
 
@@ -64,7 +65,7 @@ class LazyFrame(SQLLazyFrame[Any, DataFrame, Any]):
         return map(column, self.columns)
 
     def _existing(self, names: Iterable[str]) -> list[str]:
-        if error := self._check_columns_exist(names := list(names)):
+        if error := self._check_columns_exist(names := as_names(names)):
             raise error
         return names
 

@@ -30,10 +30,12 @@ _OPERATIONS: dict[str, Callable[..., Expr]] = {
     "and": operator.and_,
     "log": Expr.log,
     "median": Expr.median,
+    "sum": Expr.sum,
+    "mean": Expr.mean,
     "count_distinct": Expr.count_distinct,
     "trim": functools.partial(functions.call, "btrim"),
 }
-_AGGREGATES = {"bool_and", "bool_or", "count", "max", "mean", "min", "mode", "product", "sum"}
+_AGGREGATES = {"bool_and", "bool_or", "count", "max", "min", "mode", "product"}
 _AGGREGATES |= {"stddev_pop", "stddev_samp", "var_pop", "var_samp"}
 _WINDOW_FUNCTIONS = {"dense_rank", "lag", "rank", "row_number"}
 

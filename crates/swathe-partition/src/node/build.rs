@@ -6,11 +6,14 @@ use bytesize::ByteSize;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::{Column, DFSchema, plan_err};
+use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
 use swathe_core::floats::comparable;
+use swathe_table::FileTable;
 
+use super::expressions::has_subquery;
 use super::operation::{CallMode, Operation, RepartitionTarget};
 use super::ordered::add_columns;
 use super::step::{StepNode, coerced};
@@ -111,6 +114,29 @@ pub fn row_index(state: &SessionState, input: LogicalPlan, name: &str) -> Result
 pub fn keep_partitions(state: &SessionState, input: LogicalPlan, count: usize) -> Result<LogicalPlan> {
     check_count(count)?;
     with_input_schema(coerced(state, input)?, Operation::KeepPartitions)
+}
+
+/// Makes `plan` give its rows in the order of its files, if it only filters, projects and limits one table of files.
+pub fn in_file_order(plan: LogicalPlan) -> LogicalPlan {
+    let mut below = &plan;
+    loop {
+        below = match below {
+            LogicalPlan::Projection(_)
+            | LogicalPlan::Filter(_)
+            | LogicalPlan::SubqueryAlias(_)
+            | LogicalPlan::Limit(_)
+                if !below.expressions().iter().any(has_subquery) =>
+            {
+                below.inputs()[0]
+            }
+            LogicalPlan::TableScan(scan)
+                if source_as_provider(&scan.source).is_ok_and(|table| table.is::<FileTable>()) =>
+            {
+                return with_input_schema(plan.clone(), Operation::KeepPartitions).unwrap_or(plan);
+            }
+            _ => return plan,
+        }
+    }
 }
 
 /// Keeps each row with probability `fraction`.

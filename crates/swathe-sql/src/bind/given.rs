@@ -7,8 +7,13 @@ use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast::Ident;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::deferred::Deferred;
+use super::macros::node_count;
 use super::{Binder, refuse};
 use crate::{Unbound, positional, script, syntax};
+
+/// A value of more nodes stands as a column until all is bound, or each operator above it would find its type anew.
+const LARGE: usize = 16;
 
 /// The value, if SQL writes it as a plain literal. As one it adapts to what it meets, as `0.1` does to a decimal.
 fn plain_literal(value: &Expr) -> Option<&ScalarValue> {
@@ -65,6 +70,11 @@ impl Binder<'_> {
         let value = self.value(&parsed.expr);
         // Their numbers stay taken, since the binder knows an expression again by its syntax.
         self.parameters[first..first + values.len()].fill(Expr::default());
-        value
+        match value? {
+            value if self.is_for_frame && node_count(&value) > LARGE && value.any_column_refs() => {
+                Ok(self.defer("value", self.columns.type_of(&value)?, Deferred::Stored(value)))
+            }
+            value => Ok(value),
+        }
     }
 }

@@ -42,7 +42,7 @@ impl Expansions {
     }
 }
 
-fn node_count(value: &Expr) -> usize {
+pub(super) fn node_count(value: &Expr) -> usize {
     let mut count = 0;
     let _ = value.apply(|_| {
         count += 1;
@@ -152,6 +152,7 @@ impl Binder<'_> {
             "text" => kind.is_string(),
             "whole" => kind.is_integer() || kind.is_null(),
             "number" => kind.is_numeric(),
+            "flag" => *kind == DataType::Boolean,
             "list" => kind.is_list(),
             "map" => matches!(kind, DataType::Map(..)),
             "date" => matches!(kind, DataType::Date32 | DataType::Date64),

@@ -113,6 +113,8 @@ pub(crate) struct Binder<'a> {
     /// Whether a table's types come only from the files that a WHERE leaves, and whether that could change anything.
     narrows: bool,
     pub may_narrow: bool,
+    /// Whether it binds a dataframe's expression, into which all that is deferred is written back.
+    is_for_frame: bool,
 }
 
 impl<'a> Binder<'a> {
@@ -135,6 +137,7 @@ impl<'a> Binder<'a> {
             wanted_preview: None,
             narrows: false,
             may_narrow: false,
+            is_for_frame: false,
         }
     }
 

@@ -4,6 +4,7 @@ mod as_of;
 mod changes;
 mod checkpoint;
 mod cleaning;
+mod grouping;
 mod join;
 mod learning;
 mod names;
@@ -24,15 +25,16 @@ use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{Int64Type, SchemaRef};
 use datafusion::arrow::util::display::FormatOptions;
 use datafusion::arrow::util::pretty::pretty_format_batches_with_options;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, plan_datafusion_err};
 use datafusion::dataframe::DataFrame as Inner;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use futures::TryStreamExt;
-use swathe_partition::{has_mark, take_marked};
+use swathe_partition::{has_mark, node, take_marked};
 
 pub use as_of::AsOf;
 pub use changes::{Merge, StoredTable, quoted};
+pub use grouping::GroupBy;
 pub use join::JoinType;
 pub use learning::{CreateFeatures, CreateModel};
 pub use read_csv::CsvRead;
@@ -41,8 +43,9 @@ pub use write::{Compression, ParquetWrite, TextWrite, WriteSummary};
 
 use crate::expr::{Expr, SortExpr, count, ident, lit};
 use crate::session::StatementSource;
-use crate::{Execution, Result, Session};
-use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs};
+use crate::{Device, Execution, Result, Session};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::utils::find_window_exprs;
 use swathe_sql::BoundStatement;
 
 /// How many rows [`DataFrame::show`] prints.
@@ -57,56 +60,22 @@ pub struct DataFrame {
     pub(crate) inner: Inner,
 }
 
-/// A dataframe's rows in groups, from [`DataFrame::group_by`].
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct GroupBy {
-    frame: DataFrame,
-    keys: Vec<Expr>,
-}
-
-impl GroupBy {
-    /// One row for each group: its keys, then `aggregates`. Each may compute with several, as `sum(a) / count(b)` does.
-    pub fn agg(mut self, aggregates: impl IntoIterator<Item = Expr>) -> Result<DataFrame> {
-        let (keys, mut aggregates) = (self.frame.resolved(self.keys)?, self.frame.resolved(aggregates)?);
-        if aggregates.iter().any(has_mark) {
-            self.frame = self.frame.step(|state, plan| take_marked(state, plan, &mut aggregates))?;
-        }
-        let calls = find_aggregate_exprs(&aggregates);
-        if calls.len() == aggregates.len()
-            && aggregates.iter().all(|one| matches!(one.clone().unalias(), Expr::AggregateFunction(_)))
-        {
-            return self.frame.then(|inner| inner.aggregate(keys, aggregates));
-        }
-        let named = calls.iter().zip(0..).map(|(call, at)| call.clone().alias(format!("aggregate #{at}"))).collect();
-        let parts: Vec<_> = keys.iter().map(|key| key.clone().unalias()).chain(calls.iter().cloned()).collect();
-        let (key_count, grouped) = (keys.len(), self.frame.then(|inner| inner.aggregate(keys, named))?);
-        let columns = grouped.inner.schema().columns();
-        let from_groups = |part: Expr| match parts.iter().position(|known| *known == part) {
-            Some(at) if columns.len() == parts.len() => {
-                Ok(Transformed::new(columns[at].clone().into(), true, TreeNodeRecursion::Jump))
-            }
-            _ => match part {
-                Expr::Column(column) => {
-                    Err(plan_datafusion_err!("{} must be a key, or inside an aggregate", column.name))
-                }
-                other => Ok(Transformed::no(other)),
-            },
-        };
-        let mut results: Vec<_> = columns.iter().take(key_count).cloned().map(Expr::from).collect();
-        for aggregate in aggregates {
-            let name = NamePreserver::new_for_projection().save(&aggregate);
-            results.push(name.restore(aggregate.transform_down(from_groups)?.data));
-        }
-        grouped.select(results)
-    }
-}
-
 impl DataFrame {
     pub(crate) fn then(self, step: impl FnOnce(Inner) -> datafusion::error::Result<Inner>) -> Result<Self> {
         let below = self.inner.logical_plan().clone();
         let inner = step(self.inner).map_err(|error| swathe_sql::text_causes::above_plan(error, &below))?;
         Ok(Self { inner, session: self.session })
+    }
+
+    /// The same for a step that changes the plan itself.
+    pub(crate) fn planned(
+        self,
+        step: impl FnOnce(LogicalPlan) -> datafusion::error::Result<LogicalPlan>,
+    ) -> Result<Self> {
+        self.then(|inner| {
+            let (state, plan) = inner.into_parts();
+            Ok(Inner::new(state, step(plan)?))
+        })
     }
 
     /// The column with exactly this name.
@@ -140,12 +109,33 @@ impl DataFrame {
     /// Computes `columns`, and keeps no others.
     pub fn select(self, columns: impl IntoIterator<Item = Expr>) -> Result<Self> {
         let mut columns = self.resolved(columns)?;
-        if !columns.iter().any(has_mark) {
+        let (has_marks, windows) = (columns.iter().any(has_mark), find_window_exprs(&columns));
+        if !has_marks && windows.len() < 2 {
             return self.then(|inner| inner.select(columns));
         }
         let names: Vec<_> = columns.iter().map(|column| NamePreserver::new_for_projection().save(column)).collect();
-        let widened = self.step(|state, plan| take_marked(state, plan, &mut columns))?;
+        let widened = if has_marks { self.step(|state, plan| take_marked(state, plan, &mut columns))? } else { self };
+        let widened = widened.with_namesakes_computed(&mut columns)?;
         widened.then(|inner| inner.select(names.into_iter().zip(columns).map(|(name, column)| name.restore(column))))
+    }
+
+    /// DataFusion refuses two windows of one name, and its names leave out casts. So each window of `columns` that is named
+    /// like an earlier one becomes a column first.
+    fn with_namesakes_computed(mut self, columns: &mut [Expr]) -> Result<Self> {
+        let mut names = HashSet::new();
+        for (window, number) in find_window_exprs(&*columns).into_iter().zip(0..) {
+            if names.insert(window.schema_name().to_string()) {
+                continue;
+            }
+            let name = format!("window #{number}");
+            self = self.then(|inner| inner.with_column(&name, window.clone()))?;
+            let computed =
+                |part| Ok(if part == window { Transformed::yes(ident(&name)) } else { Transformed::no(part) });
+            for column in columns.iter_mut() {
+                *column = std::mem::take(column).transform_down(computed)?.data;
+            }
+        }
+        Ok(self)
     }
 
     /// The rows for which `condition` is true. It may use a window.
@@ -218,11 +208,6 @@ impl DataFrame {
         self.then(|inner| inner.alias(name))
     }
 
-    /// Groups the rows by `keys`. With none, all rows are one group.
-    pub fn group_by(self, keys: impl IntoIterator<Item = Expr>) -> GroupBy {
-        GroupBy { frame: self, keys: keys.into_iter().collect() }
-    }
-
     /// Sorts by `keys`, such as `col("x").desc()`.
     pub fn sort(self, keys: impl IntoIterator<Item = SortExpr>) -> Result<Self> {
         let key = |key: SortExpr| Ok(SortExpr { expr: self.resolve(key.expr)?, ..key });
@@ -260,13 +245,13 @@ impl DataFrame {
 
     /// Starts the query, and gives its batches as they come.
     pub fn stream(self) -> Execution {
-        self.start(BoundStatement::Query)
+        // Ordinary operators give the rows of files as they come. A GPU and cached tables need those operators.
+        let runner = &self.session.runner;
+        let keeps_order = runner.demand.device != Device::Gpu && runner.cached.is_empty();
+        self.start(|plan| BoundStatement::Query(if keeps_order { node::in_file_order(plan) } else { plan }))
     }
 
-    pub(crate) fn start(
-        self,
-        statement: impl FnOnce(datafusion::logical_expr::LogicalPlan) -> BoundStatement,
-    ) -> Execution {
+    pub(crate) fn start(self, statement: impl FnOnce(LogicalPlan) -> BoundStatement) -> Execution {
         Execution::start(
             &self.session,
             StatementSource::Bound(Box::new(statement(self.inner.into_unoptimized_plan())), None),

@@ -45,6 +45,6 @@ impl Session {
         let name = format!("arrow_{:x}", uuid::Uuid::new_v4().as_u64_pair().1);
         let frame = self.scan(&name, Arc::new(MemTable::try_new(schema, divided(batches, rows, count))?))?;
         let frame = frame.step(|state, plan| node::keep_partitions(state, plan, count))?;
-        if is_large && self.runner.cluster.is_some() { frame.persist().await } else { Ok(frame) }
+        if is_large && self.runner.cluster.is_some() { frame.persist().await? } else { frame }.alias("frame")
     }
 }

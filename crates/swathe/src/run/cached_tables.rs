@@ -59,6 +59,10 @@ pub(super) fn file_tables(plan: &LogicalPlan) -> Result<HashMap<String, TableFil
 }
 
 impl CachedTables {
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
     /// Points the scans of cached tables in `plan` at the cache.
     pub fn swap_in(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let entries = self.0.lock();

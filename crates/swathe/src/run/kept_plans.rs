@@ -69,7 +69,7 @@ impl Runner {
 
     /// `None` unless `query` reads only cached tables, and planning it neither runs anything nor reads the clock.
     async fn key(&self, query: &LogicalPlan) -> Result<Option<Key>> {
-        if self.cluster.is_some() || self.cached.0.lock().is_empty() {
+        if self.cluster.is_some() || self.cached.is_empty() {
             return Ok(None);
         }
         swathe_sql::limits::check_plan(query)?;
