@@ -3,7 +3,7 @@
 Start from a `Session`. Its frames are lazy: nothing runs until one is collected, streamed, shown or written.
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 # The `swathe` command and its workers import this package too, and have no use for pyarrow.
 if TYPE_CHECKING:
@@ -22,3 +22,10 @@ else:
 
     def __dir__() -> list[str]:
         return list(__getattr__("__all__"))
+
+
+def __narwhals_namespace__(version: Any) -> Any:
+    """Lets `narwhals.scan_parquet` and the like take this module as their backend."""
+    from swathe import _narwhals
+
+    return _narwhals.__narwhals_namespace__(version)

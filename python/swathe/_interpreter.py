@@ -30,7 +30,6 @@ def _own_modules() -> dict[str, int]:
 class Interpreter:
     def __init__(self) -> None:
         self.wire = Wire()
-        self.own_path = list(sys.path)
         self.functions: dict[int, tuple[Any, dict[str, Any]]] = {}
         # Where modules have been looked for, and those that were found there.
         self.searched: tuple[str, list[str]] | None = None
@@ -38,7 +37,7 @@ class Interpreter:
 
     def is_stale(self, envelope: Envelope) -> bool:
         """Whether importing a module now could give other code than this process has."""
-        has_moved = self.searched not in (None, (envelope.folder, envelope.path))
+        has_moved = bool(self.functions or self.imported) and self.searched != envelope.search_path()
         return has_moved or not self.imported.items() <= _own_modules().items()
 
     def function(self, key: int) -> tuple[Any, dict[str, Any]]:
@@ -46,8 +45,8 @@ class Interpreter:
             envelope = Envelope.unpack(self.wire.ask("pickle")[1][0][0][0].as_py())
             if self.is_stale(envelope):
                 self.wire.ask("restart")
-            self.searched = envelope.folder, envelope.path
-            self.functions[key] = envelope.load(self.own_path)
+            self.searched = envelope.search_path()
+            self.functions[key] = envelope.load()
             if len(self.functions) > KEPT_FUNCTIONS:
                 del self.functions[next(iter(self.functions))]
         return self.functions[key]

@@ -80,12 +80,14 @@ class Envelope:
             )
         return Envelope(**fields)
 
-    def load(self, own_path: list[str]) -> tuple[Any, dict[str, Any]]:
-        """Where the sender is this very Python, its modules are found as it finds them."""
-        is_own = self.installation == _installation() and os.path.isdir(self.folder)
-        sys.path[:] = self.path if is_own else own_path
-        if is_own:
-            os.chdir(self.folder)
+    def search_path(self) -> tuple[str, list[str]] | None:
+        """The sender's folder and `sys.path`, if it is this very Python. Modules are then found as it finds them."""
+        return (self.folder, self.path) if self.installation == _installation() and os.path.isdir(self.folder) else None
+
+    def load(self) -> tuple[Any, dict[str, Any]]:
+        if found := self.search_path():
+            os.chdir(found[0])
+            sys.path[:] = found[1]
         importlib.invalidate_caches()
         for file, lines in self.sources.items():
             linecache.cache[file] = (0, None, lines, file)

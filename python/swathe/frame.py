@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import datetime
 import functools
 import operator
@@ -42,6 +43,7 @@ class DataFrame(Results, Writing, Partitions, Learning):
     def select(self, *exprs: Exprs, **named: object) -> DataFrame:
         """Computes these columns, and keeps no others. If all are aggregates, there is one row."""
         columns = as_exprs(exprs, named)
+        _check_names(columns)
         if any(one._node.roles & Role.AGGREGATE for one in columns) and not any(
             one._node.is_per_row for one in columns
         ):
@@ -229,6 +231,7 @@ class GroupBy:
     def agg(self, *exprs: Exprs, **named: object) -> DataFrame:
         """One row for each group: its keys, and then these aggregates."""
         aggregates = as_exprs(exprs, named)
+        _check_names([*self._keys, *aggregates])
         if any(one._node.roles & Role.ORDERED for one in aggregates):
             raise InvalidInputError("an ordered operation cannot be inside agg; make a column of it first, with over")
         keys, values = ([one._named(one._node.native()) for one in part] for part in (self._keys, aggregates))
@@ -243,6 +246,12 @@ class GroupBy:
         return self._frame.with_columns(self._keys).map_groups(
             [key._output_name for key in self._keys], function, schema
         )
+
+
+def _check_names(columns: Sequence[Expr]) -> None:
+    for name, count in collections.Counter(one._output_name for one in columns).items():
+        if count > 1:
+            raise InvalidInputError(f"{count} columns would be called {name!r}; give all but one an alias")
 
 
 def _native_of(frame: DataFrame) -> _swathe.Frame:

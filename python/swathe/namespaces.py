@@ -241,7 +241,9 @@ class DateTimeMethods(_Methods):
     def truncate(self, every: str) -> Expr:
         """The start of the period that the time is in. `every` is such as `15m`, `1h`, `1d`, `1w`, `1mo` or `1y`."""
         count, unit = _period(every)
-        if count == 1:
+        if count < 1:
+            raise InvalidInputError(f"{every!r} is not a positive period")
+        if count == 1 and unit != "nanosecond":
             return self._expr._sql("_truncate($2, $1)", unit)
         origin = "1969-12-29" if unit == "week" else "1970-01-01"
         return self._expr._sql(f"_bin({_interval(count, unit)}, $1, TIMESTAMP '{origin}')")
@@ -291,6 +293,8 @@ class ListMethods(_Methods):
 
     def contains(self, item: object) -> Expr:
         """Whether `item` is in the list."""
+        if item is None:
+            return self._expr._sql("len($1) > list_count($1)")
         return self._expr._sql("array_has($1, $2)", item)
 
     def join(self, separator: str) -> Expr:

@@ -203,11 +203,13 @@ def test_names_are_never_sql(local):
 
 def test_long_expressions_run_and_longer_ones_are_refused(local):
     frame = local.from_dict({"n": [1]})
-    assert frame.select(functools.reduce(operator.add, [n] * 300)).to_dicts() == [{"n": 300}]
+    assert frame.select(functools.reduce(operator.add, [n] * 60)).to_dicts() == [{"n": 60}]
     with pytest.raises(sw.LimitExceededError):
         functools.reduce(operator.add, [n] * 5000)
     with pytest.raises(sw.LimitExceededError):
         functools.reduce(lambda x, _: x + x, range(64), n)
+    with pytest.raises(sw.LimitExceededError):
+        frame.select(functools.reduce(lambda x, _: x % 7, range(40), n))
 
 
 def test_mistakes_are_named(local):

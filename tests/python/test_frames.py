@@ -29,6 +29,9 @@ def test_choosing_rows_and_columns(trips, duck):
         trips.drop_null(["n", "note"]).select("n", "note").distinct(),
         duck("SELECT DISTINCT n, note FROM trips WHERE n + length(note) IS NOT NULL"),
     )
+    mixed = trips.select(x="n").union(trips.select(x="fare"))
+    assert mixed.schema.types == [pa.float64()]
+    assert_same(mixed, duck("SELECT n FROM trips UNION ALL SELECT fare FROM trips"))
     assert trips.drop_duplicates("zone").count() == 10
     assert sw.concat([trips, trips.select(reversed(trips.columns)), trips]).count() == 900
 

@@ -18,8 +18,8 @@ pub enum Need {
     /// The packages of `tests/requirements.txt`, which include the libraries of XGBoost and NVRTC.
     Python,
     /// Swathe's own Python package, in that environment.
-Package,
-CppCompiler,
+    Package,
+    CppCompiler,
     Simulator,
     Chromium,
     /// Permission to make namespaces for networks, mounts and processes, and the `ip` command.
@@ -35,7 +35,7 @@ CppCompiler,
 pub fn need(need: Need) {
     set_up(match need {
         Need::Python => "python",
-Need::Package => "package",
+        Need::Package => "package",
         Need::CppCompiler => "g++",
         Need::Simulator => "simulator",
         Need::Chromium => "chromium",

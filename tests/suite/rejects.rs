@@ -22,6 +22,17 @@ async fn a_json_file_may_be_one_array_or_objects_on_several_lines() {
 }
 
 #[tokio::test]
+async fn a_bad_first_line_does_not_make_json_lines_a_document() {
+    let folder = Folder::new(LOCAL).await;
+    for (number, first) in ["[1, 2]", "{"].into_iter().enumerate() {
+        folder.write("in.jsonl", format!("{first}\n{{\"n\": 1}}\n{{\"n\": 3}}\n"));
+        let read = format!("SELECT n FROM read_json('$DIR/in.jsonl', rejects => '$DIR/bad{number}/')");
+        assert_eq!(folder.query(&read).await, ["1", "3"]);
+        assert_eq!(folder.query(&format!("SELECT line FROM bad{number}")).await, ["1"]);
+    }
+}
+
+#[tokio::test]
 async fn bad_rows_are_set_aside_once_however_often_they_are_read() {
     for mode in [LOCAL, CLUSTER] {
         let folder = Folder::new(mode).await;

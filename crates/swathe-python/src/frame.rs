@@ -254,7 +254,7 @@ impl Frame {
     }
 
     fn collect(&self, py: Python<'_>) -> PyResult<PyArrowType<Table>> {
-        self.owner.wait(py, collect(self.rows(), without_views(&self.frame.schema())))
+        self.owner.wait(py, collect(self.rows()))
     }
 
     fn stream(&self, py: Python<'_>) -> PyResult<Batches> {

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use arrow_pyarrow::{PyArrowType, Table};
+use datafusion::common::internal_datafusion_err;
 use futures::TryStreamExt;
 use pyo3::prelude::*;
 use swathe::arrow::array::RecordBatch;
-use swathe::arrow::datatypes::SchemaRef;
+use swathe::arrow::datatypes::{Schema, SchemaRef};
 use swathe::internal::{conform, without_views};
 use swathe::{DataFrame, Execution};
 
@@ -17,11 +18,35 @@ pub fn plain(batch: &RecordBatch) -> PyResult<PyArrowType<RecordBatch>> {
     conform(batch, &without_views(batch.schema_ref())).map(PyArrowType).map_err(raised)
 }
 
-/// Runs `frame`, and gives all its rows with the types of `schema`.
-pub async fn collect(frame: DataFrame, schema: SchemaRef) -> swathe::Result<PyArrowType<Table>> {
-    let (mut execution, mut batches) = (frame.stream(), Vec::new());
+/// `batch` as one of `schema`, which the planner has promised. A cast to any other type could change its values.
+fn as_promised(batch: &RecordBatch, schema: &SchemaRef) -> swathe::Result<RecordBatch> {
+    let own = without_views(batch.schema_ref());
+    match own.fields().iter().zip(schema.fields()).find(|(a, b)| !a.data_type().equals_datatype(b.data_type())) {
+        Some((given, promised)) => Err(internal_datafusion_err!(
+            "{} is {}, and was planned as {}",
+            promised.name(),
+            given.data_type(),
+            promised.data_type()
+        )
+        .into()),
+        None => Ok(conform(batch, schema)?),
+    }
+}
+
+/// Runs `frame`, and gives all its rows.
+pub async fn collect(frame: DataFrame) -> swathe::Result<PyArrowType<Table>> {
+    let (mut schema, mut execution, mut batches) = (without_views(&frame.schema()), frame.stream(), Vec::new());
     while let Some(batch) = execution.try_next().await? {
-        batches.push(conform(&batch, &schema)?);
+        if batches.is_empty() {
+            let own = without_views(batch.schema_ref());
+            let named = own
+                .fields()
+                .iter()
+                .zip(schema.fields())
+                .map(|(own, planned)| own.as_ref().clone().with_name(planned.name()));
+            schema = Arc::new(Schema::new(named.collect::<Vec<_>>()));
+        }
+        batches.push(as_promised(&batch, &schema)?);
     }
     Ok(PyArrowType(Table::try_new(batches, schema)?))
 }
@@ -46,7 +71,7 @@ impl Batches {
         let Self { execution, schema, owner } = self;
         owner.wait(py, async {
             let batch = execution.next_batch().await?;
-            Ok(batch.map(|batch| conform(&batch, schema).map(PyArrowType)).transpose()?)
+            batch.map(|batch| as_promised(&batch, schema).map(PyArrowType)).transpose()
         })
     }
 }

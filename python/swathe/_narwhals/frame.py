@@ -116,6 +116,7 @@ class LazyFrame(SQLLazyFrame[Any, DataFrame, Any]):
         )
 
     def rename(self, mapping: Mapping[str, str]) -> Self:
+        check_column_names_are_unique([mapping.get(name, name) for name in self.columns])
         return self._with_native(self.native.rename({old: new for old, new in mapping.items() if old in self.columns}))
 
     def _filter(self, predicate: Any) -> Self:

@@ -26,7 +26,8 @@ pub(crate) use expressions::{column_of, has_subquery, without_float_key};
 pub use marks::{has_mark, mark, take_marked};
 pub(crate) use operation::{CallMode, Operation, RepartitionTarget};
 pub(crate) use persisted::Persisted;
-pub(crate) use step::{StepNode, coerced};
+pub(crate) use step::StepNode;
+pub use step::coerced;
 pub use unused::DropUnusedSteps;
 
 use window::RangeWindow;

@@ -163,7 +163,7 @@ impl Hash for StepNode {
 
 /// `plan` with its types coerced, which a step needs to know its columns. What lies below earlier steps has been
 /// coerced already and is skipped, so that a long chain of steps is built in linear time.
-pub(crate) fn coerced(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
+pub fn coerced(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
     let hide = |node: LogicalPlan| {
         Ok(match StepNode::of(&node).map(|step| Arc::clone(&step.schema)) {
             Some(schema) => Transformed::yes(Opaque::leaf(&schema, Arc::new(node))),

@@ -9,7 +9,9 @@ pub(super) fn is_document(head: &[u8]) -> bool {
     let (first, second) = (lines.next().unwrap_or_default().trim_ascii(), lines.next().unwrap_or_default());
     // A line of JSON Lines that was cut off is followed by one that is not indented.
     let goes_on = matches!(first.last(), Some(b',' | b'{' | b'[')) && matches!(second.first(), Some(b' ' | b'\t'));
-    head.starts_with(b"[") || first == b"{" || goes_on
+    // Nothing follows a whole array in a document, and no object starts where a key should.
+    let is_bad_row = (first == b"{" || first.ends_with(b"]")) && second.starts_with(b"{");
+    (head.starts_with(b"[") || first == b"{" || goes_on) && !is_bad_row
 }
 
 pub(super) struct RowsAsLines<R> {

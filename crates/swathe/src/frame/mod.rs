@@ -235,7 +235,10 @@ impl DataFrame {
         let matched =
             ours.fields().iter().map(|field| other.column(field.name()).map(Expr::from)).collect::<Result<Vec<_>>>()?;
         let other = other.select(matched)?;
-        self.then(|inner| inner.union(other.inner))
+        let is_alike = ours.fields().iter().zip(other.schema().fields()).all(|(a, b)| a.data_type() == b.data_type());
+        let both = self.then(|inner| inner.union(other.inner))?;
+        // Until its sides are given their common types, a union claims those of the first.
+        if is_alike { Ok(both) } else { both.step(node::coerced) }
     }
 
     /// Removes duplicate rows.
