@@ -52,7 +52,7 @@ def table_result(result: Any, schema: pa.Schema) -> pa.Table:
     if table.schema == schema:
         return table
     if sorted(table.column_names) != sorted(schema.names):
-        raise ResultError(f"it returned the columns {table.column_names}, and its schema has {schema.names}")
+        raise ResultError(f"it returned the columns {table.column_names}, and its `schema` argument has {schema.names}")
     return pa.Table.from_arrays([_conformed(table[field.name], field) for field in schema], schema=schema)
 
 

@@ -45,13 +45,19 @@ class Node:
     roles: Role = field(init=False)
     # Whether it has a value for each row, and not one for a whole group.
     is_per_row: bool = field(init=False)
+    has_window: bool = field(init=False)
+    # Whether it has a window inside another, or inside an aggregate or an ordered operation.
+    is_nested: bool = field(init=False)
     depth: int = field(init=False)
     size: int = field(init=False)
 
     def __post_init__(self) -> None:
         self.roles, self.depth, self.size = self.role, 1, 1
         self.is_per_row = self.is_sealed or self.role not in (Role.NONE, Role.AGGREGATE)
+        self.has_window, self.is_nested = self.is_sealed and self.build is not _position, False
         for operand in self.operands:
+            self.has_window |= operand.has_window
+            self.is_nested |= operand.is_nested or (operand.has_window and self.reads_other_rows)
             self.roles |= Role.NONE if self.is_sealed else operand.roles
             self.is_per_row |= operand.is_per_row and self.role != Role.AGGREGATE
             self.depth = max(self.depth, operand.depth + 1)
@@ -60,6 +66,10 @@ class Node:
             raise LimitExceededError(
                 f"an expression may be {MAX_DEPTH} deep and have {MAX_NODES} steps; make a column of a part of it first"
             )
+
+    @property
+    def reads_other_rows(self) -> bool:
+        return self.is_sealed or self.role in (Role.AGGREGATE, Role.ORDERED)
 
     def fold(self, combine: Callable[[Node, list[T]], T], enters: Callable[[Node], bool]) -> T:
         """Combines from the leaves up, without recursion."""
@@ -90,9 +100,20 @@ class Node:
 
         return self.fold(combine, lambda node: bool(node.roles & roles))
 
-    def for_each_row(self) -> _swathe.Expr:
+    def for_each_row(self) -> Node:
         """An aggregate is taken over the whole frame, and repeated in each row."""
-        return self.over(Window(), Role.AGGREGATE | Role.WINDOW).native()
+        return self.over(Window(), Role.AGGREGATE | Role.WINDOW)
+
+    def for_each_group(self, keys: Sequence[Node]) -> Node:
+        """Inside an aggregate, any other aggregate, rank or ordered operation is taken within the row's group."""
+        roles = Role.AGGREGATE | Role.WINDOW | (Role.ORDERED if keys else Role.NONE)
+
+        def combine(node: Node, operands: list[Node]) -> Node:
+            if node.role == Role.AGGREGATE:
+                operands = [operand.over(Window(keys), roles) for operand in node.operands]
+            return replace(node, operands=operands) if operands else node
+
+        return self.fold(combine, lambda node: node.role != Role.AGGREGATE)
 
 
 def literal(value: object) -> Node:
@@ -120,9 +141,40 @@ def window_only(in_window: Callable[..., Node], *operands: Node) -> Node:
     return Node(refuse, operands, Role.WINDOW, in_window)
 
 
+def column(name: str, is_exact: bool = False) -> Node:
+    native = _swathe.Expr.ident(name) if is_exact else _swathe.Expr.column(name)
+    return Node(lambda: native, role=Role.COLUMN)
+
+
+def _position() -> _swathe.Expr:
+    return _swathe.Expr.literal(1).ordered("cum_sum", 0)
+
+
 def position() -> Node:
     """The row's number in the frame's order."""
-    return Node(lambda: _swathe.Expr.literal(1).ordered("cum_sum", 0), is_sealed=True)
+    return Node(_position, is_sealed=True)
+
+
+def unnested(frame: _swathe.Frame, nodes: Sequence[Node]) -> tuple[_swathe.Frame, list[_swathe.Expr]]:
+    """`nodes`, and a frame to compute them on. It has a further column for each window that is inside another."""
+    if not any(node.is_nested for node in nodes):
+        return frame, [node.native() for node in nodes]
+    steps: list[Node] = [position()]
+
+    def combine(node: Node, operands: list[Node]) -> Node:
+        # A window loses the frame's order, so the rows are numbered before the first.
+        if node.build is _position:
+            return column("step #0")
+        for at, operand in enumerate(operands):
+            if operand.has_window and node.reads_other_rows:
+                operands[at] = column(f"step #{len(steps)}")
+                steps.append(operand)
+        return replace(node, operands=operands)
+
+    rewritten = [node.over(Window(), Role.ORDERED).fold(combine, lambda _: True) for node in nodes]
+    for number, step in enumerate(steps):
+        frame = frame.with_columns([(f"step #{number}", step.native())])
+    return frame, [node.native() for node in rewritten]
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,11 @@ def as_schema(given: IntoSchema) -> pa.Schema:
 def as_array(value: object) -> pa.Array:
     """An array of one value."""
     try:
+        if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):
+            # pyarrow would take one of pandas' times for Python's, and drop its nanoseconds.
+            return pa.array(sys.modules["pandas"].Series([value]))
+        if type(value).__name__ == "datetime64":
+            return pa.array(sys.modules["numpy"].array([value]))
         return pa.array([decimal.Decimal(value) if isinstance(value, int) else value])
     except (pa.ArrowException, OverflowError) as error:
         raise InvalidInputError(f"a {type(value).__name__} cannot be a value in a query: {error}") from None

@@ -1,28 +1,5 @@
 """The exceptions, one for each kind of error. Messages may be reworded in any release, so catch them by class."""
 
-__all__ = [
-    "AlreadyExistsError",
-    "ArithmeticFaultError",
-    "BadDataError",
-    "CancelledError",
-    "ClusterError",
-    "ConflictError",
-    "ConversionError",
-    "Error",
-    "ExecutionError",
-    "InputChangedError",
-    "InternalError",
-    "InvalidInputError",
-    "LimitExceededError",
-    "NotFoundError",
-    "OutOfMemoryError",
-    "PermissionDeniedError",
-    "SqlSyntaxError",
-    "StorageError",
-    "UnsupportedError",
-    "UserFunctionError",
-]
-
 
 class Error(Exception):
     """Anything that goes wrong in Swathe. `kind` is the name of its `ErrorKind` in Rust."""

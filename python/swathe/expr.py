@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import datetime
+import functools
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NoReturn, TypeAlias
@@ -13,6 +15,8 @@ from swathe._values import IntoType, as_type, flattened
 from swathe.errors import InvalidInputError
 from swathe.namespaces import DateTimeMethods, ListMethods, StringMethods, StructMethods
 
+# A piece of SQL takes at most 65,535 values.
+_LISTED = 60_000
 # An expression, or the name of a column.
 IntoExpr: TypeAlias = "Expr | str"
 IntoKey: TypeAlias = "SortKey | Expr | str"
@@ -230,7 +234,10 @@ class Expr:
         ]
         if not items:
             return self._sql("CASE WHEN $1 IS NOT NULL THEN false END")
-        return self._sql(f"$1 IN ({_tree.placeholders(len(items), 2)})", *items)
+        parts = (items[start : start + _LISTED] for start in range(0, len(items), _LISTED))
+        return functools.reduce(
+            operator.or_, (self._sql(f"$1 IN ({_tree.placeholders(len(part), 2)})", *part) for part in parts)
+        )
 
     def is_between(
         self, lower: object, upper: object, closed: Literal["both", "left", "right", "none"] = "both"
@@ -530,8 +537,7 @@ def _sample_or_population(ddof: int) -> str:
 
 
 def column(name: str, *, is_exact: bool = False) -> Expr:
-    native = _swathe.Expr.ident(name) if is_exact else _swathe.Expr.column(name)
-    return Expr(Node(lambda: native, role=Role.COLUMN), name)
+    return Expr(_tree.column(name, is_exact), name)
 
 
 def as_value(value: object) -> Expr:

@@ -12,7 +12,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, TypeAlias, TypeVar
 import pyarrow as pa
 
 from swathe import _swathe
-from swathe._tree import Role
+from swathe._tree import Role, unnested
 from swathe._values import IntoSchema, IntoType, Names, as_names, flattened
 from swathe.errors import InvalidInputError, NotFoundError
 from swathe.expr import Expr, IntoExpr, IntoKey, as_expr, as_exprs, as_keys, column
@@ -47,13 +47,23 @@ class DataFrame(Results, Writing, Partitions, Learning):
         if any(one._node.roles & Role.AGGREGATE for one in columns) and not any(
             one._node.is_per_row for one in columns
         ):
-            return self._with(self._native.aggregate([], [one._named(one._node.native()) for one in columns]))
-        return self._with(self._native.select([one._named(one._node.for_each_row()) for one in columns]))
+            return self.group_by().agg(columns)
+        frame, values = unnested(self._native, [one._node.for_each_row() for one in columns])
+        return self._with(frame.select([one._named(value) for one, value in zip(columns, values, strict=True)]))
 
     def with_columns(self, *exprs: Exprs, **named: object) -> DataFrame:
         """Adds columns, or replaces those of the same names. An aggregate is that of the whole frame."""
-        values = [(one._output_name, one._node.for_each_row()) for one in as_exprs(exprs, named)]
-        return self._with(self._native.with_columns(values))
+        columns = as_exprs(exprs, named)
+        frame, values = unnested(self._native, [one._node.for_each_row() for one in columns])
+        return self._without_steps(
+            frame, frame.with_columns([(one._output_name, value) for one, value in zip(columns, values, strict=True)])
+        )
+
+    def _without_steps(self, widened: _swathe.Frame, result: _swathe.Frame) -> DataFrame:
+        """`result`, without the columns that `widened` has added to this frame."""
+        return self._with(
+            result if widened is self._native else result.drop_columns(widened.schema().names[len(self.columns) :])
+        )
 
     def with_column(self, name: str, value: object) -> DataFrame:
         """The same for one column."""
@@ -82,12 +92,10 @@ class DataFrame(Results, Writing, Partitions, Learning):
 
     def filter(self, *conditions: Exprs) -> DataFrame:
         """The rows for which all `conditions` are true."""
-        exprs = as_exprs(conditions)
-        return (
-            self._with(self._native.filter(functools.reduce(operator.and_, exprs)._node.for_each_row()))
-            if exprs
-            else self
-        )
+        if not (exprs := as_exprs(conditions)):
+            return self
+        frame, [condition] = unnested(self._native, [functools.reduce(operator.and_, exprs)._node.for_each_row()])
+        return self._without_steps(frame, frame.filter(condition))
 
     def sort(
         self,
@@ -232,10 +240,12 @@ class GroupBy:
         """One row for each group: its keys, and then these aggregates."""
         aggregates = as_exprs(exprs, named)
         _check_names([*self._keys, *aggregates])
-        if any(one._node.roles & Role.ORDERED for one in aggregates):
-            raise InvalidInputError("an ordered operation cannot be inside agg; make a column of it first, with over")
-        keys, values = ([one._named(one._node.native()) for one in part] for part in (self._keys, aggregates))
-        return self._frame._with(self._frame._native.aggregate(keys, values))
+        keys = [key._node.for_each_row() for key in self._keys]
+        if any(key.has_window or key.roles & Role.ORDERED for key in keys):
+            raise InvalidInputError("a key cannot depend on other rows; make a column of it first")
+        frame, values = unnested(self._frame._native, [*keys, *(one._node.for_each_group(keys) for one in aggregates)])
+        values = [one._named(value) for one, value in zip([*self._keys, *aggregates], values, strict=True)]
+        return self._frame._with(frame.aggregate(values[: len(keys)], values[len(keys) :]))
 
     def len(self, name: str = "len") -> DataFrame:
         """The number of rows in each group."""

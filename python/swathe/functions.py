@@ -10,34 +10,6 @@ from swathe._values import IntoType
 from swathe.errors import InvalidInputError
 from swathe.expr import Expr, IntoExpr, as_expr, as_exprs, as_value, column, combined
 
-__all__ = [
-    "avg",
-    "call",
-    "coalesce",
-    "col",
-    "concat_str",
-    "corr",
-    "count",
-    "count_distinct",
-    "dense_rank",
-    "ident",
-    "lag",
-    "lead",
-    "len",
-    "lit",
-    "max",
-    "max_horizontal",
-    "mean",
-    "min",
-    "min_horizontal",
-    "rank",
-    "row_number",
-    "sql_expr",
-    "struct",
-    "sum",
-    "when",
-]
-
 
 def col(name: str) -> Expr:
     """The column called `name`.

@@ -6,6 +6,8 @@ import functools
 import operator
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 import swathe as sw
@@ -155,6 +157,25 @@ def test_ordered_operations_agree_with_pandas(trips):
     np.testing.assert_allclose(trips.select("id", centred).sort("id").to_pandas().fare, cases[6][1])
 
 
+def test_windows_inside_others_agree_with_polars(trips):
+    def cases(col):
+        n, fare = col("n"), col("fare")
+        rows = {
+            "a": n.shift().cum_sum().over("zone"),
+            "b": (fare - fare.min()).cum_sum(),
+            "c": (n - n.max()).min().over("zone"),
+            "d": n.diff(),
+        }
+        return rows, {"a": (fare - fare.mean()).pow(2).sum(), "b": n.diff().mean(), "c": n.first()}
+
+    (rows, groups), (their_rows, their_groups), theirs = cases(col), cases(pl.col), pl.DataFrame(TRIPS)
+    assert_same(trips.with_columns(**rows), theirs.with_columns(**their_rows))
+    assert_same(trips.filter(rows["a"] > 0), theirs.filter(their_rows["a"] > 0))
+    assert_same(trips.group_by("zone").agg(**groups), theirs.group_by("zone").agg(**their_groups))
+    assert_same(trips.select(**groups), theirs.select(**their_groups))
+    assert_same(trips.select(sw.sql_expr("sum(n)")), theirs.select(pl.sum("n")))
+
+
 @pytest.mark.parametrize("method", ["average", "min", "max", "dense", "ordinal"])
 def test_ranks_agree_with_pandas(local, method):
     ours = local.from_arrow(TRIPS).select("id", n.rank(method, descending=True).over("zone")).sort("id").to_pandas()
@@ -187,6 +208,8 @@ def test_literals_keep_their_values(local):
         datetime.time(1, 2, 3, 4),
         datetime.timedelta(-1, 5),
         np.int32(4),
+        pd.Timestamp("2020-01-01 00:00:00.000000001"),
+        np.datetime64("2020-01-02"),
         datetime.datetime(2024, 2, 29, 1, tzinfo=datetime.UTC),
     ]
     for value in values:
@@ -218,8 +241,8 @@ def test_mistakes_are_named(local):
         frame.filter(0 < n < 3)
     with pytest.raises(sw.InvalidInputError, match="fare"):
         frame.group_by("zone").agg(n.sum() + fare)
-    with pytest.raises(sw.InvalidInputError, match="over"):
-        frame.group_by("zone").agg(n.cum_sum().max())
+    with pytest.raises(sw.InvalidInputError, match="make a column"):
+        frame.sort(n - n.mean())
     with pytest.raises(sw.InvalidInputError, match="alias"):
         frame.with_columns(n + 1, n + 2)
     with pytest.raises(sw.InvalidInputError, match="name of a function"):

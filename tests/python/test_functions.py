@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 import swathe as sw
+from swathe import col
 from tables import TRIPS, assert_same
 
 
@@ -33,6 +34,12 @@ def test_map_partitions_takes_closures(trips, duck):
         lambda _, at: {"at": [at.index / at.count]}, {"at": float}, with_partition=True
     )
     assert_same(places, {"at": [0, 0.5]})
+
+
+def test_a_functions_result_is_not_taken_for_the_small_side_of_a_join(local):
+    many = local.from_dict({"k": np.arange(300_000) % 10}).map_partitions(lambda rows: rows)
+    plan = many.join(local.from_dict({"k": range(10), "v": range(10)}), "k").select(col("v").sum()).explain()
+    assert "CollectLeft" in plan and plan.index("TableScan") < plan.index("map_partitions"), plan
 
 
 def test_map_overlap(trips):

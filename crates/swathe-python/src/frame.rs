@@ -21,6 +21,8 @@ use crate::waiting::plan;
 
 /// Options by their names and their text in SQL.
 type Options = Vec<(String, String)>;
+/// The columns of hive folders, those of buckets with their number, and the order in each file.
+type TableLayout = (Vec<String>, Option<(Vec<String>, u32)>, Vec<SortKey>);
 /// The rows, files and bytes of a write.
 type Written = (u64, usize, u64);
 /// The fields of a `Partitioning`.
@@ -274,7 +276,7 @@ impl Frame {
         py: Python<'_>,
         target: PathBuf,
         is_delta: bool,
-        layout: (Vec<String>, Option<(Vec<String>, u32)>, Vec<SortKey>),
+        layout: TableLayout,
         options: Options,
     ) -> PyResult<Written> {
         let (partition_by, buckets, sort_by) = layout;

@@ -48,7 +48,6 @@ pub use tables::{Given, Previews};
 pub use unbound::Unbound;
 
 use bind::Binder;
-use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
 use parameters::{PROBE, Parameters};
 use syntax::{parse_tokens, parser, prepare};
 
@@ -99,8 +98,7 @@ pub fn expression(state: &SessionState, sql: &str, schema: &DFSchema) -> Result<
     Binder::new(state, Default::default(), Vec::new()).over_frame(&parsed, schema)
 }
 
-/// Binds an expression that a program has built, over the columns of `schema`.
-pub fn bind(state: &SessionState, expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let written = ExprWithAlias { expr: ast::Expr::value(ast::Value::Placeholder("$1".into())), alias: None };
-    Ok(Binder::new(state, Default::default(), vec![expr]).over_frame(&written, schema)?.unalias())
+/// Binds expressions that a program has built, over the columns of `schema`.
+pub fn bind(state: &SessionState, exprs: Vec<Expr>, schema: &DFSchema) -> Result<Vec<Expr>> {
+    Binder::new(state, Default::default(), Vec::new()).given_over_frame(exprs, schema)
 }

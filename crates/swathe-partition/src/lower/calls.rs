@@ -26,11 +26,11 @@ fn mapped(parts: &PartitionSet) -> Option<SizedMap> {
     if let PartitionedBy::Mapped(mapped) = parts.partitioning { Some(mapped) } else { None }
 }
 
-/// Forgets what a user's function may have invalidated: any partitioning by keys, and the row count unless it
-/// `keeps_rows`.
+/// Forgets what a user's function may have invalidated: any partitioning by keys. Unless it `keeps_rows`, the row count
+/// is only a guess, which is still better than none for choosing a join's build side.
 fn rewritten(parts: PartitionSet, keeps_rows: bool) -> PartitionSet {
     let partitioning = mapped(&parts).filter(|_| keeps_rows).map_or(PartitionedBy::Unknown, PartitionedBy::Mapped);
-    PartitionSet { partitioning, rows: if keeps_rows { parts.rows } else { Precision::Absent }, ..parts }
+    PartitionSet { partitioning, rows: if keeps_rows { parts.rows } else { parts.rows.to_inexact() }, ..parts }
 }
 
 impl Lowering<'_> {
@@ -63,7 +63,7 @@ impl Lowering<'_> {
                     parts =
                         self.on_partitions(fewer, combine).await?.with_explain(format!("reduce: {}", combine.name()));
                     if parts.count() == 1 {
-                        break parts;
+                        break PartitionSet { rows: Precision::Inexact(1), ..parts };
                     }
                 }
             }

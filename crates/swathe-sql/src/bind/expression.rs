@@ -7,24 +7,19 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{DataType, Schema};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Column, DFSchema, ScalarValue, not_impl_err, plan_err};
+
+use datafusion::common::{DFSchema, ScalarValue, not_impl_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator, expr, lit};
+use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{
     self, AccessExpr, CaseWhen, CastKind, Subscript, TypedString, VisitMut, VisitorMut,
 };
-use swathe_core::fail;
 
-use super::deferred::Deferred;
-use super::scope::{Block, Clause, NamedColumn, Scope};
+use super::scope::{Block, Clause, Scope};
 use super::{Binder, refuse, stand_in};
 use crate::columns::replace_columns;
-
-/// A value that is read twice is written out twice, so a few nested calls could make any number of nodes.
-const MAX_WRITTEN_NODES: usize = 500_000;
 
 pub(super) fn negated_if(is_negated: bool, value: Expr) -> Expr {
     match value {
@@ -45,53 +40,6 @@ pub(super) fn row_of(written: &ast::Expr) -> Vec<&ast::Expr> {
 }
 
 impl Binder<'_> {
-    /// An expression over the columns of a dataframe, with its aggregates and windows left in it.
-    pub fn over_frame(&mut self, written: &ast::ExprWithAlias, schema: &DFSchema) -> Result<Expr> {
-        self.is_for_frame = true;
-        let (mut scope, mut originals) = (Scope::default(), HashMap::new());
-        for (original, field) in schema.columns().into_iter().zip(schema.fields()) {
-            let column = self.columns.add(field.name(), field);
-            self.columns.relabel(&column, original.clone());
-            scope.0.push(NamedColumn::new(original.relation.clone(), field.name(), column.clone()));
-            originals.insert(column, Expr::from(original));
-        }
-        let value = self.within(Block::new(scope, Clause::Select), |binder| {
-            let value = binder.value(&written.expr)?;
-            originals.extend(std::mem::take(&mut binder.block()?.aggregates));
-            Ok(value)
-        })?;
-        let name = if self.macros.count > 0 { written.expr.to_string() } else { self.columns.default_name(&value)? };
-        let value = self.written_out(value, &originals, &mut 0)?;
-        Ok(match &written.alias {
-            Some(alias) => value.alias(&alias.value),
-            None if value.try_as_col().is_some() || value.schema_name().to_string() == name => value,
-            None => value.alias(name),
-        })
-    }
-
-    fn written_out(&self, value: Expr, originals: &HashMap<Column, Expr>, nodes: &mut usize) -> Result<Expr> {
-        let write_out = |part: Expr| {
-            *nodes += 1;
-            if *nodes > MAX_WRITTEN_NODES {
-                return fail!(
-                    LimitExceeded,
-                    "an expression has over {MAX_WRITTEN_NODES} steps; make a column of a part of it first"
-                );
-            }
-            let Expr::Column(column) = &part else { return Ok(Transformed::no(part)) };
-            let value = match (originals.get(column), self.deferred.get(column)) {
-                (Some(original @ Expr::Column(_)), _) => return Ok(Transformed::yes(original.clone())),
-                (Some(value), _) | (_, Some(Deferred::Window(value) | Deferred::Stored(value))) => value.clone(),
-                (_, Some(Deferred::Unnest { list, keeps_empty })) => {
-                    Expr::Unnest(expr::Unnest { expr: Box::new(list.clone()), outer: *keeps_empty })
-                }
-                _ => return not_impl_err!("a subquery or grouping() in a dataframe's expression"),
-            };
-            self.written_out(value, originals, nodes).map(Transformed::yes)
-        };
-        value.transform_up(write_out).data()
-    }
-
     pub(super) fn condition(&mut self, written: &ast::Expr) -> Result<Expr> {
         let condition = self.value(written)?;
         match self.columns.type_of(&condition)? {

@@ -7,6 +7,7 @@
 //!     expression.rs   values: scope.rs finds columns; operators.rs, calls.rs, casts.rs and literals.rs do the rest
 //!     macros.rs       functions that are defined in SQL; forms.rs and lambdas.rs have those that need the binder
 //!     deferred.rs     subqueries, windows and `unnest`, which need nodes of their own
+//! frames.rs      a dataframe's expressions; given.rs has those that a program has built
 //! changes.rs     UPDATE and DELETE; insert.rs, merge.rs and alter.rs have the other statements that change a table
 //! ```
 //!
@@ -26,6 +27,7 @@ mod definitions;
 mod exclusion;
 mod expression;
 mod forms;
+mod frames;
 mod from;
 mod generators;
 mod given;

@@ -45,7 +45,7 @@ use crate::expr::{Expr, SortExpr, count, ident, lit};
 use crate::session::StatementSource;
 use crate::{Device, Execution, Result, Session};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::logical_expr::utils::find_window_exprs;
+use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs};
 use swathe_sql::BoundStatement;
 
 /// How many rows [`DataFrame::show`] prints.
@@ -106,9 +106,12 @@ impl DataFrame {
         Ok(swathe_sql::expression(&self.session.runner.context.state(), sql, self.inner.schema())?)
     }
 
-    /// Computes `columns`, and keeps no others.
+    /// Computes `columns`, and keeps no others. If they are aggregates, there is one row.
     pub fn select(self, columns: impl IntoIterator<Item = Expr>) -> Result<Self> {
         let mut columns = self.resolved(columns)?;
+        if !find_aggregate_exprs(&columns).is_empty() {
+            return self.group_by([]).agg(columns);
+        }
         let (has_marks, windows) = (columns.iter().any(has_mark), find_window_exprs(&columns));
         if !has_marks && windows.len() < 2 {
             return self.then(|inner| inner.select(columns));
@@ -210,7 +213,15 @@ impl DataFrame {
 
     /// Sorts by `keys`, such as `col("x").desc()`.
     pub fn sort(self, keys: impl IntoIterator<Item = SortExpr>) -> Result<Self> {
-        let key = |key: SortExpr| Ok(SortExpr { expr: self.resolve(key.expr)?, ..key });
+        let key = |key: SortExpr| match self.resolve(key.expr)? {
+            expr if find_aggregate_exprs([&expr]).is_empty() && find_window_exprs([&expr]).is_empty() => {
+                Ok(SortExpr { expr, ..key })
+            }
+            _ => {
+                Err(plan_datafusion_err!("a sort key cannot have an aggregate or a window; make a column of it first")
+                    .into())
+            }
+        };
         let keys = keys.into_iter().map(key).collect::<Result<_>>()?;
         self.then(|inner| inner.sort(keys))
     }

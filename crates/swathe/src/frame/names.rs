@@ -11,27 +11,29 @@ use crate::{Result, Session};
 impl Session {
     /// `exprs` over the columns of `schema`, with their SQL bound.
     pub(crate) fn resolved(&self, exprs: impl IntoIterator<Item = Expr>, schema: &DFSchema) -> Result<Vec<Expr>> {
-        // A copy of the session's state takes longer than all the rest.
-        let mut state = None;
-        let mut resolve = |expr: Expr| {
-            if let Some((Unbound::Column(name), _)) = Unbound::of(&expr)
+        let (mut exprs, mut unbound) = (Vec::from_iter(exprs), Vec::new());
+        for expr in &mut exprs {
+            let value = match expr {
+                Expr::Alias(alias) => &mut *alias.expr,
+                other => other,
+            };
+            if let Some((Unbound::Column(name), _)) = Unbound::of(value)
                 && let Ok(column) = schema.qualified_field_with_unqualified_name(name)
             {
-                return Ok(Expr::Column(column.into()));
+                *value = Expr::Column(column.into());
+            } else if Unbound::is_in(value) {
+                unbound.push(value);
+            } else {
+                *value = in_any_case(std::mem::take(value), schema)?;
             }
-            match Unbound::is_in(&expr) {
-                true => Ok(swathe_sql::bind(state.get_or_insert_with(|| self.runner.context.state()), expr, schema)?),
-                false => in_any_case(expr, schema),
-            }
-        };
-        let with_alias = |expr| match expr {
-            Expr::Alias(mut alias) => {
-                *alias.expr = resolve(*alias.expr)?;
-                Ok(Expr::Alias(alias))
-            }
-            other => resolve(other),
-        };
-        exprs.into_iter().map(with_alias).collect()
+        }
+        // All at once, since the binder starts by taking in every column.
+        if !unbound.is_empty() {
+            let values = unbound.iter_mut().map(|value| std::mem::take(*value)).collect();
+            let bound = swathe_sql::bind(&self.runner.context.state(), values, schema)?;
+            unbound.into_iter().zip(bound).for_each(|(place, value)| *place = value);
+        }
+        Ok(exprs)
     }
 }
 

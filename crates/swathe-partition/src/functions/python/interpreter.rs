@@ -29,8 +29,16 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const IDLE_TIME: Duration = Duration::from_secs(300);
 /// A larger batch is sent in parts, since plain text has offsets of 32 bits.
 const BATCH_BYTES: usize = 256 << 20;
-/// Each of a process's threads may have an interpreter, so their libraries get one thread unless the user says otherwise.
-const THREAD_COUNTS: [&str; 4] = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS"];
+/// What an interpreter's environment has, unless the user says otherwise. Each of a process's threads may have an interpreter,
+/// so their libraries get one thread. The C library keeps freed arrays for the next call, since new pages are slow.
+const DEFAULTS: [(&str, &str); 6] = [
+    ("OMP_NUM_THREADS", "1"),
+    ("OPENBLAS_NUM_THREADS", "1"),
+    ("MKL_NUM_THREADS", "1"),
+    ("POLARS_MAX_THREADS", "1"),
+    ("MALLOC_MMAP_THRESHOLD_", "33554432"),
+    ("MALLOC_TRIM_THRESHOLD_", "134217728"),
+];
 
 static IDLE: Mutex<Vec<(Interpreter, Instant)>> = Mutex::new(Vec::new());
 
@@ -107,7 +115,7 @@ impl Interpreter {
         socket.set_write_timeout(Some(POLL_INTERVAL))?;
         // Ctrl-C goes to the terminal's whole process group, and is meant for the statement alone.
         command.args(["-P", "-u", "-m", "swathe._interpreter"]).stdin(OwnedFd::from(theirs)).process_group(0);
-        command.envs(THREAD_COUNTS.into_iter().filter(|name| std::env::var_os(name).is_none()).map(|name| (name, "1")));
+        command.envs(DEFAULTS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
         // With these, a `swathe` command that the function runs would take itself for a worker.
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SWATHE_CHILD_")) {
             command.env_remove(name);
