@@ -171,7 +171,12 @@ def unnested(frame: _swathe.Frame, nodes: Sequence[Node]) -> tuple[_swathe.Frame
                 steps.append(operand)
         return replace(node, operands=operands)
 
-    rewritten = [node.over(Window(), Role.ORDERED).fold(combine, lambda _: True) for node in nodes]
+    def as_window(node: Node, operands: list[Node]) -> Node:
+        if node.in_window and node.role == Role.ORDERED:
+            return node.in_window(Window(), *operands)
+        return replace(node, operands=operands)
+
+    rewritten = [node.fold(as_window, lambda _: True).fold(combine, lambda _: True) for node in nodes]
     for number, step in enumerate(steps):
         frame = frame.with_columns([(f"step #{number}", step.native())])
     return frame, [node.native() for node in rewritten]

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import xgboost
 
 FrameT = TypeVar("FrameT", bound=FrameBase)
+_ADDED = ("prediction", "contributions", "predicted_label")
 _POSITION = "position #"
 
 
@@ -50,8 +51,7 @@ class Model(Generic[FrameT]):
         scored = numbered.predict(self.location, contributions).collect().sort_by(_POSITION).drop_columns(_POSITION)
         if not is_pandas(rows):
             return scored
-        added = scored.drop_columns([name for name in table.column_names if name in scored.column_names]).to_pandas()
-        return rows.assign(**{name: added[name].array for name in added})
+        return rows.assign(**{name: scored[name].to_pandas().array for name in _ADDED if name in scored.column_names})
 
     def feature_importance(self) -> FrameT:
         """A row for each feature, the most important first."""

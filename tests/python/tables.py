@@ -31,10 +31,20 @@ TRIPS = make_trips(300)
 ZONES = pa.table({"zone": [0, 1, 2, 2, 40, None], "note": ["a", "b", "c", "d", "e", "f"], "rate": [1.0, 2, 3, 4, 5, 6]})
 
 
+class Near(float):
+    """Equal to a number that differs only in its last digits."""
+
+    def __eq__(self, other):
+        return isinstance(other, float) and (
+            math.isclose(self, other, abs_tol=1e-9) or repr(self) == repr(other) == "nan"
+        )
+
+    def __repr__(self):
+        return f"{self + 0.0:.9g}"
+
+
 def _plain(value):
-    if isinstance(value, float | decimal.Decimal):
-        return "nan" if math.isnan(value) else float(f"{value:.9g}") + 0.0
-    return float(value) if isinstance(value, int) and not isinstance(value, bool) and abs(value) < 2**53 else value
+    return Near(value) if isinstance(value, int | float | decimal.Decimal) and not isinstance(value, bool) else value
 
 
 def rows(result):

@@ -165,6 +165,7 @@ def test_windows_inside_others_agree_with_polars(trips):
             "b": (fare - fare.min()).cum_sum(),
             "c": (n - n.max()).min().over("zone"),
             "d": n.diff(),
+            "e": n.shift().rank("min"),
         }
         return rows, {"a": (fare - fare.mean()).pow(2).sum(), "b": n.diff().mean(), "c": n.first()}
 

@@ -89,7 +89,7 @@ async fn a_misuse_is_named() {
     let own = || frame.clone();
     for (error, words) in [
         (own().pivot(["text"], "value", count(lit(1))).await.err(), "over 1000 values"),
-        (own().pivot(["value"], "text", col("value")).await.err(), "one aggregate"),
+        (own().pivot(["value"], "text", col("value")).await.err(), "an aggregate"),
         (own().unpivot(["text"]).err(), "called variable or value"),
         (own().explode("text").err(), "column of lists"),
         (own().drop_duplicates([""; 0]).err(), "use distinct"),

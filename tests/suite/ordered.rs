@@ -354,7 +354,8 @@ async fn ordered_operations_name_their_columns_and_their_faults() {
     for (operation, part) in cases {
         fails_with(frame().with_column("v", operation), &[part]).await;
     }
-    fails_with(frame().group_by([]).agg([max(col("n").cum_sum())]), &["make a column of it first"]).await;
+    assert_eq!(lines(frame().group_by([]).agg([max(col("n").cum_sum())])).await, ["10"]);
+    fails_with(frame().group_by([col("n")]).agg([max(col("n").cum_sum())]), &["make a column of it first"]).await;
     fails_with(frame().join_asof(frame(), AsOf::backward("n").within(second)), &["`within` is for times"]).await;
     fails_with(frame().join_asof(frame(), AsOf::backward("m")), &["No field named m"]).await;
 }

@@ -35,7 +35,12 @@ impl GroupBy {
         }
         let names: Vec<_> =
             keys.iter().chain(&aggregates).map(|one| NamePreserver::new_for_projection().save(one)).collect();
-        if aggregates.iter().any(has_mark) {
+        // An ordered operation runs over the whole frame. As a group's value, it could be taken for one within the group.
+        let takes_mark =
+            |call: &Expr| matches!(call, Expr::AggregateFunction(call) if call.params.args.iter().any(has_mark));
+        if aggregates.iter().any(has_mark)
+            && (keys.is_empty() || !find_aggregate_exprs(&aggregates).iter().any(takes_mark))
+        {
             frame = frame.step(|state, plan| take_marked(state, plan, &mut aggregates))?;
         }
         // Keys and calls get names of their own, since DataFusion's leave out casts. Its dataframe would also add the columns
