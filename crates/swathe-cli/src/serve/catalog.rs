@@ -89,7 +89,7 @@ async fn tables(session: &Session, query: CommandGetTables) -> Result<RecordBatc
         trial.append(CATALOG, SCHEMA, &name, kind, &columns)?;
         if query.include_schema
             && trial.build()?.num_rows() > 0
-            && let Ok(table) = session.table(&format!("\"{}\"", name.replace('"', "\"\""))).await
+            && let Ok(table) = session.table(&swathe::internal::quoted(&name)).await
         {
             columns = plain_schema(&table.schema());
         }

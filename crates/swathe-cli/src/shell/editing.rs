@@ -46,7 +46,7 @@ fn quote_if_needed(name: &str) -> String {
     if name.chars().all(plain) && !name.starts_with(|c: char| c.is_ascii_digit()) {
         name.to_string()
     } else {
-        format!("\"{}\"", name.replace('"', "\"\""))
+        swathe::internal::quoted(name)
     }
 }
 
