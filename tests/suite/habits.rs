@@ -100,3 +100,16 @@ async fn a_misuse_is_named() {
         assert!(error.as_ref().is_some_and(|error| error.to_string().contains(words)), "{words}: {error:?}");
     }
 }
+
+#[tokio::test]
+async fn an_aggregate_with_no_alias_is_named_for_its_table_and_can_be_selected() {
+    let session = LOCAL.builder().build().await.unwrap();
+    let frame = session.sql("SELECT * FROM (VALUES (1, 5), (1, 6), (2, 3)) t(k, x)").await.unwrap();
+    let totals = frame.group_by([col("k")]).agg([sum(col("x"))]).unwrap();
+    assert_eq!(totals.schema().field(1).name(), "sum(t.x)");
+    let lines = crate::frames::lines;
+    assert_eq!(
+        lines(totals.select([sum(col("t.x"))]).and_then(|all| all.sort([ident("sum(t.x)").asc()]))).await,
+        ["3", "11"]
+    );
+}

@@ -33,6 +33,11 @@ impl GroupBy {
         if keys.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
             return frame.then(|inner| inner.aggregate(keys, aggregates));
         }
+        // Plain calls are named as DataFusion names them, so that a later `select` can repeat one.
+        let is_plain = |one: &Expr| matches!(one.clone().unalias(), Expr::AggregateFunction(_)) && !has_mark(one);
+        if aggregates.iter().all(is_plain) && aggregates.iter().any(|one| !matches!(one, Expr::Alias(_))) {
+            return frame.planned(|plan| LogicalPlanBuilder::from(plan).aggregate(keys, aggregates)?.build());
+        }
         let names: Vec<_> =
             keys.iter().chain(&aggregates).map(|one| NamePreserver::new_for_projection().save(one)).collect();
         // An ordered operation runs over the whole frame. As a group's value, it could be taken for one within the group.

@@ -110,7 +110,9 @@ impl DataFrame {
     pub fn select(self, columns: impl IntoIterator<Item = Expr>) -> Result<Self> {
         let mut columns = self.resolved(columns)?;
         if !find_aggregate_exprs(&columns).is_empty() {
-            return self.group_by([]).agg(columns);
+            let repeated =
+                self.clone().then(|inner| inner.select(columns.clone())).ok().filter(|frame| !frame.has_stray_call());
+            return repeated.map_or_else(|| self.group_by([]).agg(columns), Ok);
         }
         let (has_marks, windows) = (columns.iter().any(has_mark), find_window_exprs(&columns));
         if !has_marks && windows.len() < 2 {
@@ -213,17 +215,22 @@ impl DataFrame {
 
     /// Sorts by `keys`, such as `col("x").desc()`.
     pub fn sort(self, keys: impl IntoIterator<Item = SortExpr>) -> Result<Self> {
-        let key = |key: SortExpr| match self.resolve(key.expr)? {
-            expr if find_aggregate_exprs([&expr]).is_empty() && find_window_exprs([&expr]).is_empty() => {
-                Ok(SortExpr { expr, ..key })
-            }
-            _ => {
-                Err(plan_datafusion_err!("a sort key cannot have an aggregate or a window; make a column of it first")
-                    .into())
-            }
-        };
+        let key = |key: SortExpr| Ok(SortExpr { expr: self.resolve(key.expr)?, ..key });
         let keys = keys.into_iter().map(key).collect::<Result<_>>()?;
-        self.then(|inner| inner.sort(keys))
+        let sorted = self.then(|inner| inner.sort(keys))?;
+        if sorted.has_stray_call() {
+            return Err(plan_datafusion_err!(
+                "a sort key cannot have an aggregate or a window; make a column of it first"
+            )
+            .into());
+        }
+        Ok(sorted)
+    }
+
+    /// Whether the last step has an aggregate or a window that no step below it computes.
+    fn has_stray_call(&self) -> bool {
+        let exprs = self.inner.logical_plan().expressions();
+        !(find_aggregate_exprs(&exprs).is_empty() && find_window_exprs(&exprs).is_empty())
     }
 
     /// At most the first `rows` rows.
