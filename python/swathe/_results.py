@@ -30,13 +30,27 @@ def _family(kind: pa.DataType) -> object:
     return next((family for family in _FAMILIES if any(is_member(plain) for is_member in family)), plain)
 
 
+def _is_alike(given: pa.DataType, declared: pa.DataType) -> bool:
+    """pyarrow's cast would also parse text inside a list, and drop or blank the fields of a struct."""
+    if pa.types.is_null(given):
+        return True
+    if _family(given) != _family(declared):
+        return False
+    pairs = [(given.field(at), declared.field(at)) for at in range(min(given.num_fields, declared.num_fields))]
+    if pa.types.is_struct(given):
+        if sorted(field.name for field in given) != sorted(field.name for field in declared):
+            return False
+        pairs = [(field, declared.field(field.name)) for field in given]
+    return all(_is_alike(ours.type, theirs.type) for ours, theirs in pairs)
+
+
 def _conformed(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
     if values.type == field.type:
         return values
     if values.null_count == len(values):
         return pa.nulls(len(values), field.type)
     problem = f"it returned {values.type} in {field.name}, and declares {field.type}"
-    if _family(values.type) != _family(field.type):
+    if not _is_alike(values.type, field.type):
         raise ResultError(problem)
     try:
         return values.cast(field.type)

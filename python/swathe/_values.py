@@ -65,12 +65,16 @@ def is_pandas(data: object) -> bool:
 
 
 def as_table(data: Any) -> pa.Table:
-    """A pandas index is kept, as columns, only if it has a name."""
+    """A pandas index becomes columns, unless it is row numbers with no name."""
     if isinstance(data, pa.Table):
         return data
     if is_pandas(data):
-        named = [name for name in data.index.names if name is not None and name not in data.columns]
-        return pa.Table.from_pandas(data.reset_index(named) if named else data, preserve_index=False)
+        kept = [
+            level
+            for level, name in enumerate(data.index.names)
+            if (data.index.get_level_values(level).dtype.kind not in "iu" if name is None else name not in data.columns)
+        ]
+        return pa.Table.from_pandas(data.reset_index(kept) if kept else data, preserve_index=False)
     if isinstance(data, Mapping) or hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
         return pa.table(dict(data) if isinstance(data, Mapping) else data)
     raise TypeError(

@@ -187,7 +187,7 @@ class Session:
         """A frame of a table of pyarrow, pandas, Polars or DuckDB, of any Arrow stream, or of a dict of columns.
 
         Arrow's buffers are shared, so they must not be changed afterwards. On a cluster, a large table is sent to the
-        workers now. pandas' NaN becomes NULL, and its index is kept, as columns, only if it has a name.
+        workers now. pandas' NaN becomes NULL, and its index becomes columns, unless it is row numbers with no name.
         """
         return DataFrame(self._native.read_table(as_table(rows)))
 

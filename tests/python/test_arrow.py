@@ -50,6 +50,7 @@ def test_pandas_types_and_indexes(session):
         frame.filter(col("kind").str.contains("b")).group_by("kind").agg(col("n").sum()), {"k": ["b"], "n": [5]}
     )
     assert session.from_pandas(given.rename_axis("key")).columns[0] == "key"
+    assert session.from_pandas(given.set_axis(list("wxyz"))).to_arrow()["index"].to_pylist() == list("wxyz")
 
 
 def test_text_from_files_suits_pyarrows_functions(local, tmp_path):

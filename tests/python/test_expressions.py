@@ -185,12 +185,17 @@ def test_ranks_agree_with_pandas(local, method):
 
 
 def test_division_is_pythons(local):
-    for numbers in ([-7, -6, -1, 1, 3, 7], [-7.5, -2.0, 0.5, 2.0, 7.0]):
+    for numbers in ([-7, -6, -1, 1, 3, 7], [-7.5, -2.0, 0.1, 0.5, 2.0, 7.0]):
         pairs = [(a, b) for a in numbers for b in numbers]
         frame = local.from_dict({"a": [a for a, _ in pairs], "b": [b for _, b in pairs]})
         a, b = col("a"), col("b")
         ours = frame.select(x=a / b, y=a // b, z=a % b).to_arrow()
         assert [tuple(row.values()) for row in ours.to_pylist()] == [(a / b, a // b, a % b) for a, b in pairs]
+
+
+def test_floor_division_of_decimals_is_exact(local):
+    frame = local.from_dict({"a": [decimal.Decimal(1_999_999), decimal.Decimal(-1)]})
+    assert frame.select(col("a") // 1_000_000).to_dicts() == [{"a": 1}, {"a": -1}]
 
 
 def test_literals_keep_their_values(local):

@@ -149,6 +149,16 @@ def test_a_function_that_goes_wrong_says_how_and_the_session_goes_on(trips, func
     assert trips.map_partitions(lambda rows: rows).count() == 300
 
 
+def test_nested_results_are_checked_too(local):
+    frame, point = local.sql("SELECT 1"), pa.struct([("x", pa.int32()), ("y", pa.float64())])
+    assert frame.map_partitions(lambda _: {"v": [{"y": 1, "x": 2}]}, {"v": point}).to_dicts() == [
+        {"v": {"x": 2, "y": 1}}
+    ]
+    for value, kind in [({"x": 1, "z": 2}, point), (["1"], pa.list_(pa.int64()))]:
+        with pytest.raises(sw.UserFunctionError, match="declares"):
+            frame.map_partitions(lambda _, value=value: {"v": [value]}, {"v": kind}).to_arrow()
+
+
 def test_what_cannot_be_sent_or_loaded_is_named(trips, monkeypatch):
     lock = threading.Lock()
     with pytest.raises(sw.InvalidInputError, match="lock"):
