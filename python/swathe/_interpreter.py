@@ -74,13 +74,13 @@ class Interpreter:
         message, [rows] = self.wire.receive()
         is_new = message["function"] not in self.functions
         try:
-            result = self.call(message["function"], message["place"], rows)
+            request, tables, fields = "done", [self.call(message["function"], message["place"], rows)], {}
         except BaseException as error:
-            self.wire.send("failed", message=_described(error))
-        else:
-            self.wire.send("done", [result])
+            request, tables, fields = "failed", [], {"message": _described(error)}
+        # Once the caller has its answer it may edit a module, so the modules' times are taken first.
         if is_new:
             self.imported = _own_modules() | self.imported
+        self.wire.send(request, tables, **fields)
 
 
 def _described(error: BaseException) -> str:
