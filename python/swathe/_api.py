@@ -1,6 +1,7 @@
 """The names that `swathe` has."""
 
 from swathe._swathe import VERSION as __version__
+from swathe.array import Array, LocalPart
 from swathe.changes import Merge, StoredTable
 from swathe.errors import (
     AlreadyExistsError,
@@ -63,6 +64,7 @@ from swathe.writing import WriteSummary
 __all__ = [
     "AlreadyExistsError",
     "ArithmeticFaultError",
+    "Array",
     "BadDataError",
     "Block",
     "CancelledError",
@@ -79,6 +81,7 @@ __all__ = [
     "InvalidInputError",
     "Layout",
     "LimitExceededError",
+    "LocalPart",
     "Map",
     "Merge",
     "Metrics",

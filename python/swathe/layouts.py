@@ -50,7 +50,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Map:
-    """Assigns rows to ranks by their positions. Rank `r` has partition `r`."""
+    """Assigns a frame's rows, or the indices along an array's axis, to ranks. Rank `r` has partition `r`."""
 
     ranks: int
     block_rows: int | None = None

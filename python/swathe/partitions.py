@@ -45,7 +45,10 @@ class Partitions(FrameBase):
         return self._native.collect_partitions()
 
     def persist(self) -> Self:
-        """x"""
+        """Runs the query now, and returns a frame that reads the result, with the same partitioning and order.
+
+        The rows stay in the processes that computed them, in memory or on disk, until no frame reads them.
+        """
         return self._with(self._native.persist())
 
     def checkpoint(self, location: Location) -> Self:

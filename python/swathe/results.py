@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from swathe import _preview
+from swathe import _preview, _swathe
 from swathe._base import FrameBase
 
 if TYPE_CHECKING:
     import pandas as pd
     import polars as pl
+
+    from swathe.array import Array
 
 PREVIEW_ROWS = 10
 
@@ -35,6 +37,15 @@ class Results(FrameBase):
         import polars as pl
 
         return pl.DataFrame(self.to_arrow())
+
+    def to_array(self) -> Array:
+        """Runs the query, and gives a lazy matrix of its rows, which stay where they were computed.
+
+        Its type is the one that holds all the columns. A NULL becomes NaN among floats, and is an error elsewhere.
+        """
+        from swathe.array._array import Array, Device
+
+        return Array(_swathe.Array.from_frame(self._native), Device(_swathe.Session.of(self._native)))
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """The same as a dict for each row."""

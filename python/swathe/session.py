@@ -1,4 +1,4 @@
-"""A session, and the ways to start a frame in it."""
+"""A session, and the ways to start a frame or an array in it."""
 
 from __future__ import annotations
 
@@ -11,8 +11,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from numpy.typing import DTypeLike
+
 from swathe import _swathe
 from swathe._values import Location, as_batch, as_names, as_options, as_table, as_text
+from swathe.array import Array, asarray, random
+from swathe.array._arguments import Chunks, Integers
 from swathe.changes import StoredTable
 from swathe.errors import InvalidInputError
 from swathe.frame import DataFrame
@@ -233,6 +237,37 @@ class Session:
                 self._native.read_delta(location, None, version.replace(tzinfo=version.tzinfo or datetime.UTC))
             )
         return DataFrame(self._native.read_delta(location, version, None))
+
+    def from_numpy(self, values: Any, chunks: Chunks = None, *, copy: bool = True) -> Array:
+        """A lazy array of anything that NumPy makes one of, in blocks with the lengths `chunks` or of about 4 MB.
+
+        With `copy=False` a contiguous array is shared, so it must not be changed afterwards. On a cluster, each
+        statement sends the workers what it needs of the values, unless they are persisted.
+        """
+        return asarray(values, device=self, copy=copy, chunks=chunks)
+
+    def read_zarr(self, location: Location, chunks: Chunks = None) -> Array:
+        """The Zarr array, of format 2 or 3, in a folder or at a URL. By default its chunks are the blocks."""
+        return asarray(Array(_swathe.Array.read_zarr(self._native, location), self), chunks=chunks)
+
+    def read_npy(self, location: Location, chunks: Chunks = None) -> Array:
+        """The array in a `.npy` file, on a disk or at a URL."""
+        return asarray(Array(_swathe.Array.read_npy(self._native, location), self), chunks=chunks)
+
+    def random(
+        self,
+        shape: Integers,
+        distribution: Literal["uniform", "normal", "bits"] = "uniform",
+        *,
+        seed: int | None = None,
+        dtype: DTypeLike | None = None,
+        chunks: Chunks = None,
+    ) -> Array:
+        """A lazy array of floats from 0 up to 1, floats of the standard normal distribution, or any `uint64`.
+
+        The same seed and shape give the same values, whatever the blocks and workers. With no seed, one is drawn now.
+        """
+        return random(shape, distribution, seed=seed, dtype=dtype, device=self, chunks=chunks)
 
     def read_model(self, location: Location) -> Model[DataFrame]:
         """The model that is stored at `location`."""

@@ -14,7 +14,7 @@ from swathe.errors import InvalidInputError
 from swathe.expr import Expr, as_exprs
 
 
-def _name_of(function: Callable[..., Any]) -> str:
+def name_of(function: Callable[..., Any]) -> str:
     if not callable(function):
         raise TypeError(f"expected a function, and got a {type(function).__name__}")
     inner = function.func if isinstance(function, functools.partial) else function
@@ -28,7 +28,7 @@ def of_rows(
     keeps_rows: bool = False,
 ) -> _swathe.Function:
     """Pickles `function` now, with the values that its variables have."""
-    name = _name_of(function)
+    name = name_of(function)
     packed = Envelope.pack(name, function, {"takes": takes, "schema": schema})
     return _swathe.Function(name, "ranks" if takes == "rank" else "partitions", schema, packed, keeps_rows)
 
@@ -42,7 +42,7 @@ class ScalarFunction:
     def __init__(
         self, function: Callable[..., Any], inputs: Iterable[IntoType], output: IntoType, name: str | None = None
     ) -> None:
-        self.function, self.name = function, name or _name_of(function)
+        self.function, self.name = function, name or name_of(function)
         self.inputs, self.output = [as_type(kind) for kind in inputs], as_type(output)
         self.__doc__ = function.__doc__
         if not self.inputs:

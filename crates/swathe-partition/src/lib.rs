@@ -8,7 +8,7 @@
 //!
 //! Some steps need facts about the data first, such as row counts, divisions or running totals. For those, lowering
 //! runs a *pass*: a job of its own that materialises rows in each process's [`Store`], or summarises them. Materialised
-//! rows belong to a *lease*, and are freed when it is dropped.
+//! rows belong to a *lease*, and are freed when it is dropped. Another crate can run passes of its own, as a [`Kernel`].
 
 mod batches;
 mod channel;
@@ -35,14 +35,14 @@ pub use functions::{
     register, stop_idle_interpreters,
 };
 pub use layout::{Layout, Overlap, Partitioning};
-pub use lower::{Host, Lowering, Root, UPLOADED_BYTES, check_functions};
-pub use map::Map;
+pub use lower::{Host, Lowering, PartitionSource, Root, TaskOrder, UPLOADED_BYTES, check_functions, rows_of};
+pub use map::{Map, SizedMap};
 pub use node::{has_mark, mark, take_marked};
 pub use ordered::{Ordered, Rolling, Statistic};
 pub use reach::tick_of;
-pub use run::{PartitionsCodec, PartitionsExec};
-pub use spmd::Starter;
-pub use store::Store;
+pub use run::{Kernel, KernelDecoder, KernelFunction, KernelTask, Lease, PartitionsCodec, PartitionsExec};
+pub use spmd::{Starter, check_ranks};
+pub use store::{Slice, Store};
 
 /// A random id, unique across processes.
 fn new_id() -> u64 {
@@ -51,7 +51,7 @@ fn new_id() -> u64 {
 }
 
 /// A hash of `number`: one step of SplitMix64.
-fn scramble(number: u64) -> u64 {
+pub fn scramble(number: u64) -> u64 {
     let number = number.wrapping_add(0x9E37_79B9_7F4A_7C15);
     let number = (number ^ (number >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
     let number = (number ^ (number >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);

@@ -57,7 +57,9 @@ impl Map {
         (position < rows && self.check().is_ok()).then(|| SizedMap { map: *self, rows }.rank_of(position))
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Fails unless it can be used.
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<()> {
         check_count(self.ranks)?;
         if self.block == Some(0) { plan_err!("a map's blocks must have at least one row") } else { Ok(()) }
     }
@@ -80,11 +82,13 @@ impl fmt::Display for Map {
 
 /// A map with the frame's number of rows. Blocks are numbered in row order, and block `b` is on rank `b % ranks`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct SizedMap {
+#[allow(missing_docs)]
+pub struct SizedMap {
     pub map: Map,
     pub rows: u64,
 }
 
+#[allow(missing_docs)]
 impl SizedMap {
     /// Whether reading the partitions one after the other gives the rows in order.
     pub fn is_in_order(&self) -> bool {
@@ -125,6 +129,14 @@ impl SizedMap {
 
     pub fn rank_of(&self, position: u64) -> usize {
         (self.block_of(position) % self.ranks()) as usize
+    }
+
+    /// How many rows `rank` has.
+    pub fn rows_of(&self, rank: usize) -> u64 {
+        let rank = rank as u64;
+        let Some(size) = self.map.block else { return self.start_of(rank + 1) - self.start_of(rank) };
+        let round = size.saturating_mul(self.ranks());
+        self.rows / round * size + (self.rows % round).saturating_sub(rank.saturating_mul(size)).min(size)
     }
 
     /// The positions of each non-empty block of `rank`.

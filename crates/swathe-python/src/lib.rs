@@ -3,6 +3,7 @@
 //! It hands the Rust API to Python method by method, and decides nothing. Names, defaults and documentation are the
 //! package's, and `_swathe.pyi` there has these signatures. `waiting` is how every call runs without Python's lock.
 
+mod array;
 mod changes;
 mod errors;
 mod expr;
@@ -29,6 +30,7 @@ fn _swathe(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     module.add_function(wrap_pyfunction!(owner::close_all, module)?)?;
+    module.add_class::<array::Array>()?;
     module.add_class::<changes::Table>()?;
     module.add_class::<expr::Expr>()?;
     module.add_class::<frame::Frame>()?;

@@ -16,7 +16,7 @@ use crate::expr::{Expr, SortKey, all, sort_keys};
 /// A map's ranks, the rows in its blocks, and its overlap before and after.
 pub type MapFields = (usize, Option<u64>, u64, u64);
 
-fn map_of((ranks, block, before, after): MapFields) -> Map {
+pub fn map_of((ranks, block, before, after): MapFields) -> Map {
     block.map_or(Map::block(ranks), |block| Map::block_cyclic(ranks, block)).overlap(before, after)
 }
 

@@ -24,7 +24,7 @@ use crate::partitions::Function;
 use crate::waiting::wait;
 
 #[pyclass(frozen)]
-pub struct Session(Arc<Owner>);
+pub struct Session(pub Arc<Owner>);
 
 #[pymethods]
 impl Session {

@@ -50,10 +50,10 @@ pub use read::{CsvOptions, ScanCodec};
 pub use rejects::Rejects;
 pub use schema::find_name;
 pub use source::{DeltaVersion, Source};
-pub use store::{Stores, confine};
+pub use store::{Location, Stores, confine};
 pub use table::{FileTable, TableVersion, at_one_moment};
 pub use transaction::Write;
 pub use write::{
-    Bundle, WriteCodec, WriteFormat, WriteMode, WriteOptions, Written, csv_field, files_of, read_file, remove_file,
-    write_file,
+    Bundle, FileDraft, FolderDraft, StagedFiles, WriteCodec, WriteFormat, WriteMode, WriteOptions, Written, csv_field,
+    files_of, read_file, remove_file, write_file,
 };

@@ -30,6 +30,8 @@ pub fn make_engine(resources: &Resources, scratch: Option<&Path>) -> Result<Engi
     let placement = Arc::new(GpuPlacement::new(resources)?);
     let store = Arc::new(Store::new(resources, Arc::clone(&runtime), swathe_cpu::specialise, placement.clone()));
     config.set_extension(Arc::clone(&store));
+    #[cfg(feature = "arrays")]
+    config.set_extension(Arc::new(swathe_partition::KernelDecoder(swathe_array::decode_kernel)));
     config.set_extension(Arc::new(swathe_ml::ExpressionBinder(swathe_sql::expression)));
 
     let external: Arc<dyn TableProviderFactory> = Arc::new(ExternalTables);

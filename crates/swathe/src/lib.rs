@@ -18,6 +18,8 @@
 //! This crate wires the other `swathe-*` crates together, and is the only one whose interface is stable. Inside it,
 //! `frame` builds plans, `session` starts statements, `run` carries them out, and `engine` does the wiring.
 
+#[cfg(feature = "arrays")]
+pub mod array;
 mod engine;
 mod error;
 pub mod expr;
@@ -71,6 +73,8 @@ pub mod internal {
     pub use swathe_sql::{CATALOG, SCHEMA, Unbound, function_reference};
     pub use swathe_table::{confine, csv_field};
 
+    #[cfg(feature = "arrays")]
+    pub use crate::array::{array_in, graph_of};
     pub use crate::engine::make_engine;
     pub use crate::frame::quoted;
     pub use crate::limits::{MAX_PARTITIONS, MAX_THREADS, MAX_WORKERS};

@@ -118,6 +118,16 @@ impl Rank {
         self.spread(0, Some(&nothing), "barrier").map(drop)
     }
 
+    /// Sends each of `messages` to its rank, and returns one from each of `sources`. It is collective among those ranks.
+    #[doc(hidden)]
+    pub fn exchange(&self, messages: &[(usize, RecordBatch)], sources: &[usize]) -> Outcome<Vec<RecordBatch>> {
+        let (own, call) = (self.rank(), "refresh_overlap");
+        messages
+            .iter()
+            .try_for_each(|(to, rows)| self.put(Channel { from: own, to: *to, is_collective: true }, call, rows))?;
+        sources.iter().map(|from| self.take(Channel { from: *from, to: own, is_collective: true }, call)).collect()
+    }
+
     fn spread(&self, root: usize, rows: Option<&RecordBatch>, call: &str) -> Outcome<RecordBatch> {
         if root != self.rank() {
             return self.take(Channel { from: root, to: self.rank(), is_collective: true }, call);

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::common::plan_err;
 use datafusion::common::stats::Precision;
 use datafusion::error::Result;
 
@@ -11,13 +10,14 @@ use super::materialised::Materialised;
 use super::ordered::SortOrder;
 use crate::Function;
 use crate::divisions::Ties;
+use crate::functions::FunctionSpec;
 use crate::keys::SortKey;
 use crate::map::SizedMap;
 use crate::node::CallMode;
 use crate::partition_set::{PartitionSet, PartitionedBy};
 use crate::run::chunks::ChunkWork;
 use crate::run::{FunctionInput, NarrowOp, PartitionOp, PartitionPlan, Partitioner};
-use crate::spmd::{MAX_RANKS, supervise};
+use crate::spmd::{check_ranks, supervise};
 
 /// How many results one call of `reduce`'s second function combines.
 const REDUCE_FAN_IN: usize = 8;
@@ -67,7 +67,7 @@ impl Lowering<'_> {
                     }
                 }
             }
-            CallMode::Ranks => self.on_ranks(parts, function).await?.with_explain(format!("spmd: {name}")),
+            CallMode::Ranks => self.on_ranks(parts, declared).await?.with_explain(format!("spmd: {name}")),
         })
     }
 
@@ -119,13 +119,9 @@ impl Lowering<'_> {
         Ok(rewritten(parts.with_op(&schema, PartitionOp::FunctionCall(input.into())), keeps_rows))
     }
 
-    async fn on_ranks(&self, parts: PartitionSet, function: &Function) -> Result<PartitionSet> {
-        let (ranks, declared) = (parts.count(), &function.declared);
-        if ranks > MAX_RANKS {
-            return plan_err!(
-                "spmd has a rank for each partition, and {ranks} are more than the limit of {MAX_RANKS}; repartition first"
-            );
-        }
+    pub(super) async fn on_ranks(&self, parts: PartitionSet, declared: &FunctionSpec) -> Result<PartitionSet> {
+        let ranks = parts.count();
+        check_ranks(ranks)?;
         let (parts, overlap_rows) = self.with_overlap_rows(parts).await?;
         let materialised = self.materialised(parts).await?;
         let overlap_rows = match overlap_rows {

@@ -18,6 +18,7 @@
 
 mod boundary;
 mod calls;
+mod kernels;
 mod layouts;
 mod materialised;
 mod nodes;
@@ -42,6 +43,7 @@ use swathe_core::gang::Sites;
 use swathe_core::{Demand, Plan};
 
 pub use boundary::Root;
+pub use kernels::{PartitionSource, TaskOrder, rows_of};
 pub use passes::UPLOADED_BYTES;
 pub use workers::check_functions;
 
@@ -53,6 +55,9 @@ use crate::partition_set::PartitionSet;
 pub trait Host: Sites {
     /// Whether queries run on a cluster.
     fn has_workers(&self) -> bool;
+
+    /// Whether the links to the workers are authenticated.
+    fn is_authenticated(&self) -> bool;
 
     /// The device that the user has asked for.
     fn demand(&self) -> Demand;

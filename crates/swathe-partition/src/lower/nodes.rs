@@ -10,7 +10,8 @@ use crate::run::NarrowOp;
 
 impl Lowering<'_> {
     pub(super) async fn step(&self, step: &StepNode) -> Result<PartitionSet> {
-        let input = match step.operation {
+        let input = match &step.operation {
+            Operation::Source(source) => return self.source(source.as_ref(), step.schema.inner()).await,
             // A window sorts its input anyway, so ordinary operators may compute that.
             Operation::Window(_) if !is_partitioned(&step.input) => self.ordinary(&step.input).await?,
             _ => self.lower(&step.input).await?,
@@ -25,7 +26,7 @@ impl Lowering<'_> {
                 .with_explain(format!("sample: {fraction}"))),
             Operation::Call(function, mode) => self.call(input, function, mode).await,
             Operation::Window(window) => self.windows(input, &step.reads, window).await,
-            Operation::Ordered(_) | Operation::KeepPartitions => Ok(input),
+            Operation::Ordered(_) | Operation::KeepPartitions | Operation::Source(_) => Ok(input),
         }
     }
 }

@@ -30,13 +30,13 @@ pub const UPLOADED_BYTES: usize = 1 << 20;
 const UPLOADS_AT_ONCE: usize = 4;
 
 /// Keeps the rows stored under `id` alive. Dropping it frees them, in this process and on the workers.
-struct Lease {
+struct LeaseGuard {
     id: u64,
     store: Arc<Store>,
     _on_workers: Option<Box<dyn Any + Send + Sync>>,
 }
 
-impl Drop for Lease {
+impl Drop for LeaseGuard {
     fn drop(&mut self) {
         self.store.free(self.id);
     }
@@ -46,7 +46,7 @@ impl Lowering<'_> {
     pub(super) async fn lease(&self) -> Result<(u64, Vec<Arc<dyn Any + Send + Sync>>)> {
         let id = crate::new_id();
         let _on_workers = if self.previews { None } else { Some(self.host.lease(&id.to_string()).await?) };
-        Ok((id, vec![Arc::new(Lease { id, store: Arc::clone(&self.store), _on_workers })]))
+        Ok((id, vec![Arc::new(LeaseGuard { id, store: Arc::clone(&self.store), _on_workers })]))
     }
 
     /// Assigns partitions to lanes. On a cluster a lane always runs on the same worker, so its stored rows are local.
@@ -60,11 +60,21 @@ impl Lowering<'_> {
 
     /// Runs `pass` over `parts`, and returns one report for each partition.
     pub(super) async fn pass<T: DeserializeOwned + Default>(&self, parts: &PartitionSet, pass: Pass) -> Result<Vec<T>> {
+        self.assigned_pass(parts, pass, self.assignment(parts)).await
+    }
+
+    /// The same, with the lanes that the partitions have on a cluster.
+    pub(super) async fn assigned_pass<T: DeserializeOwned + Default>(
+        &self,
+        parts: &PartitionSet,
+        pass: Pass,
+        on_cluster: LaneAssignment,
+    ) -> Result<Vec<T>> {
         if self.previews || parts.count() == 0 {
             return Ok((0..parts.count()).map(|_| T::default()).collect());
         }
         let assignment = match self.host.has_workers() {
-            true => self.assignment(parts),
+            true => on_cluster,
             false => LaneAssignment::Dynamic(self.lanes().min(parts.count()), Arc::default()),
         };
         let job = PartitionJob { source: Some(parts.source.clone()), pass: Some(pass), explain: Vec::new() };
@@ -140,14 +150,14 @@ impl Lowering<'_> {
         let rows = (0..partitions(&plan)).map(|partition| Ok(plan.execute(partition, self.state.task_ctx())?.boxed()));
         let slices = match self.previews {
             true => vec![Vec::new(); partitions(&plan)],
-            false => self.send(lease, rows.collect::<Result<_>>()?).await?,
+            false => self.send(lease, rows.collect::<Result<_>>()?, self.state.config().batch_size()).await?,
         };
         Ok(PartitionSet { leases, ..parts }.with_slices(slices).with_explain("upload"))
     }
 
-    /// Stores `partitions` on the workers, each of which gets a run of them.
-    async fn send(&self, lease: u64, partitions: Vec<Batches>) -> Result<Vec<Vec<Slice>>> {
-        let (sites, count, rows) = (self.host.sites().await?, partitions.len(), self.state.config().batch_size());
+    /// Stores `partitions` on the workers, each of which gets a run of them, in messages of `rows` rows.
+    pub(super) async fn send(&self, lease: u64, partitions: Vec<Batches>, rows: usize) -> Result<Vec<Vec<Slice>>> {
+        let (sites, count) = (self.host.sites().await?, partitions.len());
         let mut sent = Vec::new();
         for (partition, batches) in partitions.into_iter().enumerate() {
             let (store, site) = (Arc::clone(&self.store), sites[partition * sites.len() / count].address.clone());
@@ -175,7 +185,8 @@ impl Lowering<'_> {
         let stray = slices.iter().flatten().find(|slice| slice.site.is_none()).map(|slice| slice.lease);
         if let Some(lease) = stray.filter(|_| self.host.has_workers()) {
             let columns = (0..parts.schema().fields().len()).collect::<Vec<_>>().into();
-            slices = self.send(lease, slices.iter().map(|own| self.store.read(own, &columns)).collect()).await?;
+            let rows = slices.iter().map(|own| self.store.read(own, &columns)).collect();
+            slices = self.send(lease, rows, self.state.config().batch_size()).await?;
             self.store.free(lease);
         }
         Materialised::of(parts.with_slices(slices)).map_err(|_| internal_datafusion_err!("rows are not held"))

@@ -17,13 +17,13 @@ use crate::batches::{concat_all, renamed};
 use crate::node::{Persisted, coerced};
 use crate::partition_set::{PartitionSet, PartitionedBy};
 use crate::run::{PartitionOp, Pass};
-use crate::store::StoreRequest;
+use crate::store::{Slice, StoreRequest};
 
 /// A partition is kept as one batch up to this size, so that a function is given it without a copy.
 const PIECE_BYTES: usize = 128 << 20;
 
 impl Lowering<'_> {
-    async fn parts_of(&self, plan: &LogicalPlan) -> Result<PartitionSet> {
+    pub(super) async fn parts_of(&self, plan: &LogicalPlan) -> Result<PartitionSet> {
         self.lower(&self.host.optimize(plan).await?).await
     }
 
@@ -67,7 +67,9 @@ impl Lowering<'_> {
             let none = parts.clone().with_slices(vec![Vec::new(); parts.count()]);
             return Ok(PartitionSet { rows: parts.rows, ..none });
         }
-        if self.host.has_workers() && !self.is_whole(&parts).await {
+        if let PartitionOp::Materialised(slices, _) = &parts.source.op
+            && !self.still_has(slices).await
+        {
             *parts = self.rebuild(persisted).await?;
         }
         Ok(parts.clone())
@@ -82,8 +84,11 @@ impl Lowering<'_> {
         self.keep(lineage).await
     }
 
-    async fn is_whole(&self, parts: &PartitionSet) -> bool {
-        let PartitionOp::Materialised(slices, _) = &parts.source.op else { return true };
+    /// Whether no worker has been lost with any of `slices`, which have one lease.
+    pub async fn still_has(&self, slices: &[Vec<Slice>]) -> bool {
+        if !self.host.has_workers() {
+            return true;
+        }
         let one_each: HashMap<_, _> = slices.iter().flatten().map(|slice| (slice.site.as_ref(), slice)).collect();
         let requests: Vec<_> =
             one_each.into_iter().map(|(site, slice)| (site, StoreRequest::Has(slice.clone()))).collect();

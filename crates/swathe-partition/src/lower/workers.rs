@@ -11,6 +11,7 @@ use swathe_core::gang::Sites;
 use swathe_core::lost_its_input;
 
 use super::store_of;
+use crate::Store;
 use crate::functions::{FunctionSpec, called_in};
 use crate::node::StepNode;
 use crate::store::StoreRequest;
@@ -22,15 +23,23 @@ pub async fn check_functions(
     plan: &LogicalPlan,
     is_authenticated: bool,
 ) -> Result<()> {
-    let (travelling, functions): (Vec<_>, _) =
-        called_by(plan)?.into_iter().partition(|function| function.pickle.is_some());
+    check_declared(workers, &*store_of(state)?, called_by(plan)?, is_authenticated).await
+}
+
+pub(super) async fn check_declared(
+    workers: &dyn Sites,
+    store: &Store,
+    functions: Vec<FunctionSpec>,
+    is_authenticated: bool,
+) -> Result<()> {
+    let (travelling, functions): (Vec<_>, _) = functions.into_iter().partition(|function| function.pickle.is_some());
     if let Some(function) = travelling.first().filter(|_| !is_authenticated) {
         return Err(function.unauthenticated());
     }
     if functions.is_empty() {
         return Ok(());
     }
-    let (store, request, sites) = (store_of(state)?, StoreRequest::HasFunctions(functions), workers.sites().await?);
+    let (request, sites) = (StoreRequest::HasFunctions(functions), workers.sites().await?);
     let answers: Vec<_> = sites.iter().map(|site| store.ask::<()>(site.address.as_ref(), &request)).collect();
     // An unreachable worker is ignored, since it will run no task either.
     join_all(answers).await.into_iter().filter_map(Result::err).find(|error| !lost_its_input(error)).map_or(Ok(()), Err)

@@ -1,14 +1,17 @@
 //! The constructors of partition steps, which validate a dataframe method's arguments.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::{Column, DFSchema, plan_err};
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
 use swathe_core::floats::comparable;
 use swathe_table::FileTable;
@@ -114,6 +117,11 @@ pub fn row_index(state: &SessionState, input: LogicalPlan, name: &str) -> Result
 pub fn keep_partitions(state: &SessionState, input: LogicalPlan, count: usize) -> Result<LogicalPlan> {
     check_count(count)?;
     with_input_schema(coerced(state, input)?, Operation::KeepPartitions)
+}
+
+/// The rows of `source`, which have `schema`.
+pub(crate) fn source(source: Arc<dyn Any + Send + Sync>, schema: Schema) -> Result<LogicalPlan> {
+    StepNode::plan(LogicalPlanBuilder::empty(true).build()?, Operation::Source(source), &schema.try_into()?)
 }
 
 /// Makes `plan` give its rows in the order of its files, if it only filters, projects and limits one table of files.

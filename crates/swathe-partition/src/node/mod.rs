@@ -21,6 +21,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use swathe_core::any_node;
 
+pub(crate) use build::source;
 pub use build::{CallOn, call, in_file_order, keep_partitions, repartition, row_index, sample};
 pub(crate) use expressions::{column_of, has_subquery, without_float_key};
 pub use marks::{has_mark, mark, take_marked};

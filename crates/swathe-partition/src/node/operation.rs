@@ -1,5 +1,8 @@
 //! What a partition step does.
 
+use std::any::Any;
+use std::sync::Arc;
+
 use bytesize::ByteSize;
 
 use super::window::RangeWindow;
@@ -20,6 +23,8 @@ pub(crate) enum Operation {
     Call(Function, CallMode),
     /// A SQL window, computed on ranges of its order. Each of its calls adds a column.
     Window(RangeWindow),
+    /// Ignores its input, and gives rows of its own. Only lowering knows what makes them.
+    Source(Arc<dyn Any + Send + Sync>),
 }
 
 /// A validated layout, with its columns resolved to positions.
@@ -55,16 +60,22 @@ impl Operation {
                 divisions.keys.iter_mut().map(|key| &mut key.column).collect()
             }
             Self::Ordered(calls) => calls.iter_mut().flat_map(|(_, arguments)| arguments).collect(),
-            Self::Repartition(_) | Self::Sample(..) | Self::KeepPartitions | Self::Call(..) | Self::Window(_) => {
-                Vec::new()
-            }
+            Self::Repartition(_)
+            | Self::Sample(..)
+            | Self::KeepPartitions
+            | Self::Call(..)
+            | Self::Window(_)
+            | Self::Source(_) => Vec::new(),
         }
     }
 
     /// A user's function is given every column. So is a repartition by size, whose cuts must not depend on what is
     /// read afterwards. A window's input was narrowed before the window became a step.
     pub(super) fn reads_all_columns(&self) -> bool {
-        matches!(self, Self::Call(..) | Self::Repartition(RepartitionTarget::Size(_)) | Self::Window(_))
+        matches!(
+            self,
+            Self::Call(..) | Self::Repartition(RepartitionTarget::Size(_)) | Self::Window(_) | Self::Source(_)
+        )
     }
 
     /// The users' functions that it calls.
@@ -85,6 +96,7 @@ impl Operation {
             Self::KeepPartitions => "keep partitions".into(),
             Self::Call(function, _) => format!("call {}", function.name()),
             Self::Window(_) => "window over ranges".into(),
+            Self::Source(_) => "the rows of an array".into(),
         }
     }
 }

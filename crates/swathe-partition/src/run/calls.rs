@@ -89,10 +89,24 @@ pub(super) fn call(
     partition: &Partition,
     keeps_rows: bool,
 ) -> Result<RecordBatch> {
+    call_at(function, body, partition, keeps_rows, &format!(", in partition {},", partition.index))
+}
+
+/// Calls `function` on rows that are no frame's partition.
+pub(crate) fn call_on_rows(function: &FunctionSpec, rows: RecordBatch, place: &str) -> Result<RecordBatch> {
+    call_at(function, &*function.body()?, &partition(function, rows, (0, 1)), false, place)
+}
+
+fn call_at(
+    function: &FunctionSpec,
+    body: &FunctionBody,
+    partition: &Partition,
+    keeps_rows: bool,
+    place: &str,
+) -> Result<RecordBatch> {
     let FunctionCode::Partitions(code) = &body.code else {
         return internal_err!("'{}' takes no partitions", function.name);
     };
-    let place = format!(", in partition {},", partition.index);
     let result = function.guard(&place, || code(partition))?;
     function.checked(&place, result, keeps_rows.then_some(partition.rows.num_rows()))
 }

@@ -8,6 +8,7 @@ mod calls;
 pub(crate) mod chunks;
 mod codec;
 mod exec;
+mod kernel;
 mod operators;
 mod pass;
 mod shuffle;
@@ -32,6 +33,8 @@ pub(crate) use calls::FunctionInput;
 pub use codec::PartitionsCodec;
 pub use exec::PartitionsExec;
 pub(crate) use exec::{LaneAssignment, PartitionJob};
+pub(crate) use kernel::PlannedKernel;
+pub use kernel::{Kernel, KernelDecoder, KernelFunction, KernelTask, Lease};
 pub(crate) use operators::split_files;
 pub(crate) use pass::{Pass, TimeBounds, read_reports};
 pub(crate) use shuffle::{Partitioner, Positions, position_field};
@@ -75,6 +78,8 @@ pub(crate) struct PartitionPlan {
 /// How the partitions of a [`PartitionPlan`] are computed.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum PartitionOp {
+    /// Partitions with no rows, for a pass that needs only their numbers.
+    Empty,
     /// Reads stored rows: the slices of each partition, and the columns to read from them.
     Materialised(Shared<Vec<Vec<Slice>>>, Shared<Vec<usize>>),
     /// Runs a file scan. Its single file group has one entry for each partition.
@@ -147,7 +152,7 @@ impl PartitionPlan {
                 Self::partition(source, index + source.count - end, task)
             }
             PartitionOp::Pruned(input, kept) if kept[index] => Self::partition(input, index, task),
-            PartitionOp::Pruned(..) => stream::empty().boxed(),
+            PartitionOp::Pruned(..) | PartitionOp::Empty => stream::empty().boxed(),
             PartitionOp::Limit { input, skip, fetch } => head(input.clone(), *skip, *fetch, task.clone()),
             PartitionOp::Narrow(input, step) => self.step(step, input, index, task)?,
             PartitionOp::Chunked(chunked) => Chunked::partition(chunked, self.schema(), index, task),

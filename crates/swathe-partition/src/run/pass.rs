@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use swathe_core::batches::{batch_of, bytes_of, compact_batch};
 
+use super::PlannedKernel;
 use super::{Partitioner, TaskEnv};
 use crate::batches::{Batches, coalesced, concat_all, concat_arrays, rows_in, take_rows, unnamed_batch};
 use crate::keys::{SortKey, values_of};
@@ -34,6 +35,8 @@ pub(crate) enum Pass {
     TimeBounds(usize),
     /// Reports the number of rows and bytes.
     Measure,
+    /// Runs a task of a kernel, and reports what that has stored.
+    Kernel(PlannedKernel),
 }
 
 /// The range of a time column in one partition, and whether it has NULLs or is out of order.
@@ -109,6 +112,7 @@ impl Pass {
                 }
                 pack(&times)
             }
+            Self::Kernel(kernel) => pack(&kernel.run(index, task).await?),
             Self::Measure => {
                 let (mut count, mut bytes) = (0, 0);
                 while let Some(batch) = rows.try_next().await? {

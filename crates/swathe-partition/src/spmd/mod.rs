@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use swathe_core::{Error, gang};
 
 pub use starter::Starter;
-pub(crate) use supervisor::{MAX_RANKS, supervise};
+pub use supervisor::check_ranks;
+pub(crate) use supervisor::supervise;
 
 use crate::channel::{Channel, SentCounts};
 use crate::run::FunctionInput;

@@ -15,7 +15,18 @@ use crate::store::Slice;
 use crate::wire::{Shared, pack};
 
 /// The most ranks of one job. Each takes a thread.
-pub(crate) const MAX_RANKS: usize = 1024;
+const MAX_RANKS: usize = 1024;
+
+/// Fails if `spmd` cannot have so many ranks.
+pub fn check_ranks(ranks: usize) -> Result<()> {
+    if ranks > MAX_RANKS {
+        return fail!(
+            InvalidInput,
+            "spmd has a rank for each partition, and {ranks} are more than the limit of {MAX_RANKS}; repartition first"
+        );
+    }
+    Ok(())
+}
 
 /// Runs a rank at each of `sites`, and returns their results, stored under `lease`. `input` gives a rank's rows.
 pub(crate) async fn supervise(

@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use swathe_core::batches::{bytes_of, compact_batch};
 use swathe_core::spill::{SpillFile, Spilled};
 use swathe_core::{Network, Placement, Plan, Resources, Specialised, lost_partitions};
+use tokio::sync::Semaphore;
 
 pub(crate) use mailbox::Mailbox;
 pub(crate) use peer::StoreRequest;
@@ -39,17 +40,20 @@ const BUFFERS_IN_MEMORY: usize = 16;
 
 /// The address of a range of rows in a stored batch.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Slice {
+pub struct Slice {
     /// The worker's address, or `None` for the client.
-    pub site: Option<String>,
-    pub lease: u64,
+    pub(crate) site: Option<String>,
+    pub(crate) lease: u64,
     piece: u64,
     offset: usize,
+    /// Its number of rows.
     pub rows: usize,
+    /// About their size.
     pub bytes: usize,
 }
 
 impl Slice {
+    /// This many of its rows, from `offset`.
     pub fn part(&self, offset: usize, rows: usize) -> Self {
         let bytes = (self.bytes as u128 * rows as u128 / self.rows.max(1) as u128) as usize;
         Self { offset: self.offset + offset, rows, bytes, ..self.clone() }
@@ -83,6 +87,8 @@ pub struct Store {
     room: usize,
     /// How many bytes of rows a thread may buffer.
     pub(crate) buffer_bytes: usize,
+    /// A permit for each kernel that may run at once.
+    pub(crate) threads: Arc<Semaphore>,
     runtime: Arc<RuntimeEnv>,
     cluster: OnceLock<(Option<String>, Arc<dyn Network>)>,
     pub(crate) specialise: fn(&Plan, &ConfigOptions) -> Result<Specialised>,
@@ -103,6 +109,7 @@ impl Store {
             in_memory: Mutex::new(0),
             room: (resources.memory_limit as f64 * SHARE_OF_MEMORY) as usize,
             buffer_bytes: resources.memory_limit / resources.threads.max(1) / BUFFERS_IN_MEMORY,
+            threads: Arc::new(Semaphore::new(resources.threads.max(1))),
             runtime,
             cluster: OnceLock::new(),
             specialise,

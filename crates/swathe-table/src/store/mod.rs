@@ -9,6 +9,7 @@ mod clouds;
 mod copy;
 #[cfg(feature = "delta")]
 pub(crate) mod kernel;
+mod location;
 mod place;
 mod reader;
 mod tree;
@@ -26,8 +27,9 @@ use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 use url::Url;
 
-pub(crate) use place::Place;
+pub use location::Location;
 pub use place::confine;
+pub(crate) use place::{Place, sync};
 pub(crate) use reader::Seekable;
 pub(crate) use tree::{FileTree, ListedFile};
 

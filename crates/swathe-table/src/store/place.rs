@@ -268,8 +268,8 @@ fn folders_of<'a>(files: impl Iterator<Item = &'a str>) -> BTreeSet<&'a Path> {
     files.flat_map(|file| Path::new(file).ancestors().skip(1)).collect()
 }
 
-/// Syncs folders concurrently, so that the file system can serve them with one write to its journal.
-fn sync(folders: impl IntoIterator<Item = impl AsRef<Path>>) -> io::Result<()> {
+/// Syncs files or folders concurrently, so that the file system can serve them with one write to its journal.
+pub(crate) fn sync(folders: impl IntoIterator<Item = impl AsRef<Path>>) -> io::Result<()> {
     let one = |folder: PathBuf| match File::open(folder)?.sync_all() {
         // Some network file systems have no such step for a folder.
         Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => Ok(()),

@@ -5,6 +5,7 @@
 
 mod buffer;
 mod bundle;
+mod drafts;
 mod encoding;
 mod files;
 pub(crate) mod intent;
@@ -19,6 +20,7 @@ mod text;
 use serde::{Deserialize, Serialize};
 
 pub use bundle::{Bundle, files_of, read_file, remove_file, write_file};
+pub use drafts::{FileDraft, FolderDraft, StagedFiles};
 pub(crate) use files::write_empty;
 pub use operator::WriteCodec;
 pub(crate) use operator::WriteExec;

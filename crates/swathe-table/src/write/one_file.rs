@@ -34,10 +34,10 @@ pub(crate) fn publish(staged: &Place, target: &Place, old: Option<&ListedFile>, 
 
 /// A store cannot copy on the condition that the target is unchanged. So a writer puts a claim among its own staged
 /// files, and goes on only once it sees no other writer's. Of two that see each other, the one with the higher id yields.
-fn claim(name: &str, intent: &Intent) -> io::Result<()> {
+pub(super) fn claim(name: &str, intent: &Intent) -> io::Result<()> {
     let claim = format!("claim-{}", &blake3::hash(name.as_bytes()).to_hex()[..32]);
     let own = intent.staging().join(&claim);
-    own.create(intent.id.clone().into_bytes(), &own)?;
+    own.create(intent.id.clone().into_bytes(), &intent.staging().join("claim"))?;
     let started = Instant::now();
     loop {
         let mut rivals = Vec::new();

@@ -22,6 +22,34 @@ use crate::session::ATTEMPTS;
 use crate::{DataFrame, Result, Session};
 
 impl Session {
+    /// Runs `work` on the lowering of `plan` as a statement, and retries if materialised rows or files are lost.
+    pub(crate) async fn lowered<T: Send + 'static>(
+        &self,
+        statement: String,
+        plan: LogicalPlan,
+        work: impl for<'a> Fn(Lowering<'a>, LogicalPlan) -> BoxFuture<'a, EngineResult<T>> + Send + Sync + 'static,
+    ) -> Result<T> {
+        let runner = Arc::clone(&self.runner);
+        let tracker = runner.track(statement);
+        let attempts = async move {
+            let mut left = ATTEMPTS;
+            loop {
+                left -= 1;
+                runner.follow_slots();
+                let attempt = async {
+                    let planning = Planning::new(&runner, &tracker, &plan).await?;
+                    work(planning.lowering()?, plan.clone()).await
+                };
+                match runner.closed.run_until_cancelled(at_one_moment(attempt)).await {
+                    Some(Err(error)) if left > 0 && lost_its_input(&error) => {}
+                    Some(outcome) => break outcome,
+                    None => runner.check_open()?,
+                }
+            }
+        };
+        Ok(self.threads().run(attempts).await?)
+    }
+
     /// A frame with each of these batches as a partition. They have one schema, and there must be at least one.
     pub fn read_partitions(&self, partitions: impl IntoIterator<Item = RecordBatch>) -> Result<DataFrame> {
         let partitions: Vec<_> = partitions.into_iter().map(|batch| vec![batch]).collect();
@@ -50,30 +78,12 @@ impl DataFrame {
         Ok(self.session.frame(step(&state, plan)?))
     }
 
-    /// Runs `work` on the frame's lowering now, and retries if materialised rows or files are lost.
     async fn lowered<T: Send + 'static>(
         self,
         purpose: &str,
         work: for<'a> fn(Lowering<'a>, LogicalPlan) -> BoxFuture<'a, EngineResult<T>>,
     ) -> Result<T> {
-        let (runner, plan) = (Arc::clone(&self.session.runner), self.inner.into_unoptimized_plan());
-        let tracker = runner.track(format!("A dataframe, {purpose}"));
-        let attempts = async move {
-            let mut left = ATTEMPTS;
-            loop {
-                left -= 1;
-                runner.follow_slots();
-                let attempt = async {
-                    let planning = Planning::new(&runner, &tracker, &plan).await?;
-                    work(planning.lowering()?, plan.clone()).await
-                };
-                match at_one_moment(attempt).await {
-                    Err(error) if left > 0 && lost_its_input(&error) => {}
-                    outcome => break outcome,
-                }
-            }
-        };
-        Ok(self.session.threads().run(attempts).await?)
+        self.session.lowered(format!("A dataframe, {purpose}"), self.inner.into_unoptimized_plan(), work).await
     }
 
     /// Repartitions the rows by a [`Layout`] or a [`Map`](crate::partitions::Map).

@@ -112,6 +112,10 @@ impl swathe_partition::Host for Planning<'_> {
         self.host.runner.cluster.is_some()
     }
 
+    fn is_authenticated(&self) -> bool {
+        self.host.runner.cluster.as_ref().is_none_or(|cluster| cluster.is_authenticated())
+    }
+
     fn demand(&self) -> Demand {
         self.host.runner.demand
     }

@@ -50,6 +50,10 @@ enum Request {
         how: Reduction,
     },
     Barrier,
+    Exchange {
+        to: Vec<usize>,
+        sources: Vec<usize>,
+    },
 }
 
 /// A pickled function, and the types of its result.
@@ -144,6 +148,9 @@ impl Pickled {
                 Request::AllReduce { how } => {
                     let reduced = rank()?.all_reduce(Arc::clone(given()?.column(0)), how)?;
                     vec![unnamed_batch(vec![reduced], given()?.num_rows())?]
+                }
+                Request::Exchange { to, sources } => {
+                    rank()?.exchange(&to.into_iter().zip(tables).collect::<Vec<_>>(), &sources)?
                 }
                 Request::Barrier => rank()?.barrier().map(|()| Vec::new())?,
             };

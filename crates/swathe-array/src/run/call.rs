@@ -1,0 +1,65 @@
+//! Hands a block to a user's function, and checks what comes back.
+
+use datafusion::error::Result;
+use serde::{Deserialize, Serialize};
+use swathe_partition::KernelFunction;
+
+use super::Evaluator;
+use crate::functions::{Place, from_message, to_message};
+use crate::kernels::casts::converted;
+use crate::node::Node;
+use crate::region::{Span, relative, shape_of, shown};
+use crate::{DType, Dense};
+use datafusion::arrow::array::RecordBatch;
+
+/// A user's function of each block.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Call {
+    pub function: KernelFunction,
+    /// How many more indices it is given before and after a block, along each axis.
+    pub overlap: Vec<(usize, usize)>,
+    /// How far the inputs have been padded before the start of each axis, and the shape that they had without.
+    pub shift: Vec<usize>,
+    pub shape: Vec<usize>,
+}
+
+impl Call {
+    pub(super) fn on_block(&self, evaluator: &mut Evaluator, node: &Node, block: &[Span]) -> Result<Dense> {
+        let region = node.reads(0, block);
+        let start_of = |region: &[Span]| {
+            region
+                .iter()
+                .zip(&self.shift)
+                .map(|(span, shift)| span.start as isize - *shift as isize)
+                .collect::<Vec<_>>()
+        };
+        let inputs = node.inputs.iter().map(|input| evaluator.values(input, &region)).collect::<Result<Vec<_>>>()?;
+        let message =
+            to_message(&inputs, &Place { whole: self.shape.clone(), start: start_of(&region), maps: Vec::new() })?;
+        drop(inputs);
+        let place = format!(", on the block at {},", shown(&start_of(block)));
+        let reply = self.function.call(message, &place)?;
+        Ok(returned(&self.function, &place, &reply, node.dtype, &shape_of(&region))?.slice(&relative(block, &region)))
+    }
+}
+
+/// The values that `function` has returned. They must have `shape`, and a type that `dtype` holds.
+pub(super) fn returned(
+    function: &KernelFunction,
+    place: &str,
+    reply: &RecordBatch,
+    dtype: DType,
+    shape: &[usize],
+) -> Result<Dense> {
+    let fault = match from_message(reply)?.pop() {
+        Some((values, _)) if values.shape != shape => {
+            format!("returned the shape {}, and must return {}", shown(&values.shape), shown(shape))
+        }
+        Some((values, _)) if values.dtype.promote(dtype) == dtype => return converted(&values, dtype),
+        Some((values, _)) => {
+            format!("returned {0}, and its result is declared as {dtype}; give {0} as the dtype", values.dtype)
+        }
+        None => "returned no values".into(),
+    };
+    Err(function.fault(place, &fault))
+}

@@ -1,0 +1,58 @@
+"""Shapes, axes, chunks and types, in the forms that NumPy and Dask take them."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, SupportsIndex, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from swathe.errors import InvalidInputError, UnsupportedError
+
+Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+Chunks: TypeAlias = int | Sequence[int | None] | None
+
+
+def as_integers(integers: Integers) -> list[int]:
+    is_several = isinstance(integers, Iterable) and getattr(integers, "ndim", 1) != 0
+    several: Any = integers if is_several else [integers]
+    return [operator.index(one) for one in several]
+
+
+def as_shape(shape: Integers) -> list[int]:
+    lengths = as_integers(shape)
+    if any(length < 0 for length in lengths):
+        raise InvalidInputError(f"the shape {tuple(lengths)} has a negative length")
+    return lengths
+
+
+def as_axes(axes: Integers, ndim: int) -> list[int]:
+    given = as_integers(axes)
+    if outside := [axis for axis in given if not -ndim <= axis < ndim]:
+        raise InvalidInputError(f"there is no axis {outside[0]} in an array of {ndim} dimensions")
+    if len({axis % ndim for axis in given}) < len(given):
+        raise InvalidInputError(f"the axes {tuple(given)} name one twice")
+    return [axis % ndim for axis in given]
+
+
+def as_chunks(chunks: Chunks, shape: Sequence[int]) -> list[int] | None:
+    """One number is for every axis. -1 and None are all of an axis."""
+    if chunks is None:
+        return None
+    given = list(chunks) if isinstance(chunks, Iterable) else [chunks] * len(shape)
+    lengths = [-1 if length is None else length for length in given]
+    if len(lengths) != len(shape) or not all(isinstance(n, SupportsIndex) and (n > 0 or n == -1) for n in lengths):
+        raise InvalidInputError(
+            f"chunks is {chunks!r}, and must be a positive length or -1 for each axis of the shape {tuple(shape)}"
+        )
+    return [max(whole, 1) if length == -1 else length for length, whole in zip(lengths, shape, strict=True)]
+
+
+def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """The same type in this machine's byte order, if an array can have it."""
+    known = np.dtype(dtype)
+    if known.kind not in "biu" and known.name not in ("float32", "float64", "complex64", "complex128"):
+        raise UnsupportedError(
+            f"an array holds booleans, integers, float32, float64 or complex numbers, and not {known}"
+        )
+    return np.dtype(known.name)
