@@ -15,7 +15,7 @@ def run(code, folder):
     return ran.stdout
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/arrays.md"])
 def test_a_pages_examples_run_as_one_program(page, tmp_path):
     subprocess.run([sys.executable, "-m", "swathe", "gen", "tpch", "--scale", "0.01", tmp_path / "tpch"], check=True)
     blocks = [block.split("\n", 1) for block in (ROOT / page).read_text().split("```")[1::2]]

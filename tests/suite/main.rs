@@ -4,6 +4,7 @@
 
 mod analytics;
 mod api;
+mod arrays;
 mod binary;
 mod caching;
 mod changes;

@@ -30,3 +30,18 @@ fn sessions() {
 fn manual() {
     pytest(&["test_manual.py"]);
 }
+
+#[test]
+fn arrays() {
+    pytest(&["test_arrays.py"]);
+}
+
+#[test]
+fn maps_of_arrays() {
+    pytest(&["test_array_maps.py"]);
+}
+
+#[test]
+fn files_of_arrays() {
+    pytest(&["test_array_files.py"]);
+}

@@ -1,5 +1,6 @@
 //! One step of an array's graph, and which regions of its inputs it reads.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
@@ -13,7 +14,6 @@ use crate::kernels::fft::Transform;
 use crate::kernels::fold::Fold;
 use crate::placement::Placement;
 use crate::region::{Region, Span, flat_bounds, size_of, whole};
-use crate::run::{Call, Columns, Shuffled};
 use crate::view::View;
 use crate::{DType, Dense, Distribution, Operator};
 
@@ -67,6 +67,36 @@ pub(crate) enum Op {
     Frame(Arc<LogicalPlan>),
     #[serde(skip)]
     Persisted(Persisted),
+}
+
+/// A user's function of each block.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Call {
+    pub function: KernelFunction,
+    /// How many more indices it is given before and after a block, along each axis.
+    pub overlap: Vec<(usize, usize)>,
+    /// How far the inputs have been padded before the start of each axis, and the shape that they had without.
+    pub shift: Vec<usize>,
+    pub shape: Vec<usize>,
+}
+
+/// The stored rows of a frame, in order.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Columns {
+    pub slices: Vec<Slice>,
+    /// Each column's name, and its place in the stored rows.
+    pub columns: Vec<(String, usize)>,
+    pub lease: Lease,
+}
+
+/// What a shuffle has stored.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Shuffled {
+    pub from: Placement,
+    pub to: Placement,
+    /// By the numbers of the two blocks that share the piece.
+    pub pieces: HashMap<(usize, usize), Vec<Slice>>,
+    pub lease: Lease,
 }
 
 /// The node that reads a persisted array's blocks. It is replaced if a worker is lost with some of them.

@@ -34,7 +34,7 @@ class _Axis:
 
     def owners(self, indices: Indices) -> Indices:
         if self.block is None:
-            return np.asarray(np.searchsorted(self.edges, indices, "right") - 1)
+            return np.searchsorted(self.edges, indices, "right") - 1
         return indices // self.block % self.ranks
 
     def own(self, rank: int) -> Indices:
@@ -112,7 +112,8 @@ class LocalPart:
             if index.size and not 0 <= index.min() <= index.max() < axis.length:
                 raise IndexError(f"an index is outside an axis of length {axis.length}")
             owners.append(axis.owners(index))
-        return np.asarray(np.ravel_multi_index(owners, self.grid))
+        ranks: Indices = np.asarray(np.ravel_multi_index(owners, self.grid))
+        return ranks
 
     @functools.cached_property
     def _own_positions(self) -> list[Indices]:
@@ -127,7 +128,7 @@ class LocalPart:
             if other == at:
                 return self._own_positions[number]
             overlap, owner = (axis.overlap(other), at) if that_see else (self._overlaps[number], other)
-            return np.searchsorted(self.indices[number], overlap[axis.owners(overlap) == owner])
+            return np.asarray(np.searchsorted(self.indices[number], overlap[axis.owners(overlap) == owner]))
 
         axes = [
             {other: positions for other in range(ranks) if len(positions := shared(number, other))}

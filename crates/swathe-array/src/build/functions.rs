@@ -7,9 +7,8 @@ use swathe_partition::{Function, FunctionKind, KernelFunction};
 use super::{Array, Index, Operand};
 use crate::DType;
 use crate::functions::message_schema;
-use crate::node::{Node, Op};
+use crate::node::{Call, Node, Op};
 use crate::region::shown;
-use crate::run::Call;
 
 /// What `map_overlap` finds beyond the ends of an axis.
 #[derive(Clone, Debug)]

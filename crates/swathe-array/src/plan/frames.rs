@@ -14,9 +14,9 @@ use super::Planner;
 use super::passes::{only_pieces, tasks_of};
 use crate::Array;
 use crate::grid::{BLOCK_BYTES, Edges};
-use crate::node::{Node, Op};
+use crate::node::{Columns, Node, Op};
 use crate::region::{shown, whole};
-use crate::run::{Columns, Work};
+use crate::run::Work;
 
 /// A matrix whose blocks are whole rows.
 struct Rows(Array);

@@ -28,7 +28,6 @@ use tokio::task::block_in_place;
 
 use cost::Cost;
 pub use frames::frame_of;
-pub use results::ZarrOptions;
 use usage::{Usage, usage_of};
 
 use crate::files::zarr::ZarrSource;

@@ -11,10 +11,10 @@ use crate::Dense;
 use crate::functions::message_schema;
 use crate::graph::Roots;
 use crate::grid::Grid;
-use crate::node::{Node, Op};
+use crate::node::{Node, Op, Shuffled};
 use crate::placement::{Placement, part_of, rank_grid};
 use crate::region::{Span, size_of};
-use crate::run::{Job, Pieces, Shuffled, Work};
+use crate::run::{Job, Pieces, Work};
 
 /// If there are more blocks than this, small ones are merged, up to the second.
 const MANY_TASKS: usize = 1024;

@@ -17,19 +17,10 @@ use crate::grid::{BLOCK_BYTES, Edges, Grid};
 use crate::node::Node;
 use crate::region::{Span, starts_of, whole};
 use crate::run::{Sink, Work};
-use crate::{Array, Dense};
+use crate::{Array, Dense, ZarrOptions};
 
 /// A result of less than this is not compared with the machine's memory, which takes a while to look up.
 const SURELY_FITS: usize = 64 << 20;
-
-/// How to write a Zarr array.
-#[derive(Clone, Copy, Debug)]
-pub struct ZarrOptions {
-    /// Whether an array that is there already is replaced.
-    pub overwrites: bool,
-    /// Whether the chunks are compressed, with Zstandard.
-    pub compresses: bool,
-}
 
 /// A result in memory. It is cut into bands along the first axis, so that threads can fill it side by side.
 #[derive(Debug)]

@@ -1,27 +1,15 @@
 //! Hands a block to a user's function, and checks what comes back.
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
-use serde::{Deserialize, Serialize};
 use swathe_partition::KernelFunction;
 
 use super::Evaluator;
 use crate::functions::{Place, from_message, to_message};
 use crate::kernels::casts::converted;
-use crate::node::Node;
+use crate::node::{Call, Node};
 use crate::region::{Span, relative, shape_of, shown};
 use crate::{DType, Dense};
-use datafusion::arrow::array::RecordBatch;
-
-/// A user's function of each block.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Call {
-    pub function: KernelFunction,
-    /// How many more indices it is given before and after a block, along each axis.
-    pub overlap: Vec<(usize, usize)>,
-    /// How far the inputs have been padded before the start of each axis, and the shape that they had without.
-    pub shift: Vec<usize>,
-    pub shape: Vec<usize>,
-}
 
 impl Call {
     pub(super) fn on_block(&self, evaluator: &mut Evaluator, node: &Node, block: &[Span]) -> Result<Dense> {

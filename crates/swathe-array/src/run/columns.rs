@@ -8,22 +8,13 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Schema};
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
-use serde::{Deserialize, Serialize};
 use swathe_core::fail;
-use swathe_partition::{KernelTask, Lease, Slice};
+use swathe_partition::KernelTask;
 
 use super::blocks::rows_of;
+use crate::node::Columns;
 use crate::region::{Span, whole};
 use crate::{DType, Dense};
-
-/// The stored rows of a frame, in order.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Columns {
-    pub slices: Vec<Slice>,
-    /// Each column's name, and its place in the stored rows.
-    pub columns: Vec<(String, usize)>,
-    pub lease: Lease,
-}
 
 impl Columns {
     pub(super) fn read(&self, task: &KernelTask, dtype: DType, region: &[Span]) -> Result<Dense> {

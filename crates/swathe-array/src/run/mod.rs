@@ -9,11 +9,9 @@ mod job;
 mod shuffle;
 mod solve;
 
-pub(crate) use call::Call;
-pub(crate) use columns::Columns;
 use evaluator::Evaluator;
 pub(crate) use evaluator::is_fused;
 pub use job::decode_kernel;
 pub(crate) use job::{Job, Pieces, Sink, Work};
-pub(crate) use shuffle::{Shuffled, pick, put};
+pub(crate) use shuffle::{pick, put};
 pub(crate) use solve::{Elimination, Kept, Substitution};

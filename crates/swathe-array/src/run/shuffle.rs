@@ -1,16 +1,14 @@
 //! Both sides of a shuffle. Each block is cut into the pieces that it shares with the blocks of another placement, and each
 //! of those is put together from its pieces when it is read.
 
-use std::collections::HashMap;
-
 use datafusion::arrow::buffer::MutableBuffer;
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
-use swathe_partition::{Lease, Slice};
+use swathe_partition::Lease;
 
 use super::{Evaluator, Pieces};
+use crate::node::Shuffled;
 use crate::placement::{Placement, Runs, length_of};
 use crate::region::{ravel, shape_of, strides_of, unravel};
 use crate::{DType, Dense};
@@ -83,16 +81,6 @@ pub(super) fn scatter(
         Ok(())
     })?;
     Ok(pieces)
-}
-
-/// What a shuffle has stored.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Shuffled {
-    pub from: Placement,
-    pub to: Placement,
-    /// By the numbers of the two blocks that share the piece.
-    pub pieces: HashMap<(usize, usize), Vec<Slice>>,
-    pub lease: Lease,
 }
 
 impl Shuffled {

@@ -23,6 +23,10 @@ pub use swathe_array::Boundary;
 use crate::partitions::{Function, Map};
 use crate::{Result, Session};
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/arrays.md")]
+struct Guide;
+
 /// A lazy array. Each method that returns another only checks shapes and types. Clones are cheap.
 #[derive(Clone)]
 #[must_use = "an array does nothing until it is collected, persisted or written"]

@@ -15,6 +15,7 @@ use zarrs::storage::byte_range::{ByteRange, ByteRangeIterator};
 use zarrs::storage::{MaybeBytes, MaybeBytesIterator, ReadableStorageTraits, StorageError, StoreKey};
 
 pub(crate) use read::ZarrSource;
+pub use write::ZarrOptions;
 pub(crate) use write::{ZarrDraft, ZarrTarget};
 
 /// The file that describes an array in format 3, and that in format 2.

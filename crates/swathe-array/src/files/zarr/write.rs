@@ -19,7 +19,16 @@ use super::{Described, METADATA, options};
 use crate::dtype::Kind;
 use crate::grid::Grid;
 use crate::region::Span;
-use crate::{DType, Dense, ZarrOptions};
+use crate::{DType, Dense};
+
+/// How to write a Zarr array.
+#[derive(Clone, Copy, Debug)]
+pub struct ZarrOptions {
+    /// Whether an array that is there already is replaced.
+    pub overwrites: bool,
+    /// Whether the chunks are compressed, with Zstandard.
+    pub compresses: bool,
+}
 
 /// Whether a name in an array's folder is that of chunks, in the default encoding or else in that of format 2.
 fn is_of_chunks(name: &str, is_default: bool) -> bool {
