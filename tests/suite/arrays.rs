@@ -51,11 +51,11 @@ async fn functions_get_blocks_and_ranks_their_parts() -> Result<()> {
     // Each element gets the rank that owns the one below it, which a rank learns through its overlap.
     let owner_below = rank_function("owner_below", |mut parts: Vec<LocalPart<f64>>| {
         let part = &mut parts[0];
-        let (rows, columns) = (part.indices(0), part.indices(1));
+        let (rank, rows, columns) = (part.rank().rank(), part.indices(0), part.indices(1));
         if part.values.indexed_iter().any(|(at, value)| *value != positions()[[rows[at[0]], columns[at[1]]]]) {
             return Err("an element is not at its index".into());
         }
-        part.values.fill(part.rank().rank() as f64);
+        part.values.fill(rank as f64);
         part.refresh_overlap()?;
         let below = |at: &[usize]| part.values[[(at[0] + 1).min(rows.len() - 1), at[1]]] as i64;
         Ok(ArrayD::from_shape_fn(part.values.shape(), |at| below(at.slice())))

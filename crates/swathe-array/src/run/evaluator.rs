@@ -23,6 +23,9 @@ use crate::{DType, Dense};
 /// How many regions a task keeps in case they are asked for again.
 const RECENT_REGIONS: usize = 16;
 
+/// What a task has stored, each with a number whose meaning depends on the work.
+pub(crate) type Pieces = Vec<(usize, Vec<Slice>)>;
+
 /// Whether a node runs in the same loop as an elementwise reader.
 pub(crate) fn is_fused(node: &Node) -> bool {
     matches!(node.op, Op::Elementwise(_) | Op::Rechunk)

@@ -8,7 +8,7 @@ use datafusion::error::Result;
 use serde::{Deserialize, Serialize};
 use swathe_partition::{Kernel, KernelFunction, KernelTask, Lease, Map, Slice};
 
-use super::{Elimination, Evaluator, Substitution, call, columns, shuffle};
+use super::{Elimination, Evaluator, Pieces, Substitution, call, columns, shuffle};
 use crate::Dense;
 use crate::dtype::by_type;
 use crate::files::zarr::ZarrTarget;
@@ -19,9 +19,6 @@ use crate::kernels::fold::Totals;
 use crate::node::{Node, Op};
 use crate::placement::{Placement, part_of};
 use crate::region::{Span, shape_of};
-
-/// What a task has stored, each with a number whose meaning depends on the work.
-pub(crate) type Pieces = Vec<(usize, Vec<Slice>)>;
 
 /// Takes the blocks of a result in the client, from several threads and in any order.
 pub(crate) trait Sink: Debug + Send + Sync {

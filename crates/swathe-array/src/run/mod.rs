@@ -10,8 +10,8 @@ mod shuffle;
 mod solve;
 
 use evaluator::Evaluator;
-pub(crate) use evaluator::is_fused;
+pub(crate) use evaluator::{Pieces, is_fused};
 pub use job::decode_kernel;
-pub(crate) use job::{Job, Pieces, Sink, Work};
+pub(crate) use job::{Job, Sink, Work};
 pub(crate) use shuffle::{pick, put};
 pub(crate) use solve::{Elimination, Kept, Substitution};
