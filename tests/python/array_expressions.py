@@ -76,6 +76,7 @@ class Expression:
         indices.insert(rng.randint(0, len(shape)), rng.choice(["None", "...", "..."]))
         lengths = rng.sample(shape, len(shape))
         lengths[:2] = rng.choice([lengths[:2], [np.prod(lengths[:2], dtype=int).item()]])
+        taken = [rng.randrange(-length, length) for length in shape[axis : axis + 1] * 3 if length]
         return rng.choice(
             [
                 lambda: f"{x}[{', '.join(indices)}]",
@@ -83,7 +84,7 @@ class Expression:
                 lambda: f"np.transpose({x}, {rng.sample(axes, len(shape))})",
                 lambda: f"np.reshape({x}, {lengths})",
                 lambda: f"np.roll({x}, {rng.randint(-5, 5)}, {rng.choice([axis, None]) if shape else None})",
-                lambda: f"np.take({x}, {[rng.randint(-2, 1) for _ in range(3)]}, axis={axis if shape else None})",
+                lambda: f"np.take({x}, {taken}, axis={axis if shape else None})",
                 lambda: f"np.broadcast_to({x}, {[2, *(3 if n == 1 else n for n in shape)]})",
                 lambda: f"np.stack([{x}, {self.leaf(shape)}, {x}], axis={rng.randint(-1, len(shape))})",
                 lambda: f"np.concat([{self.leaf([*shape[:axis], 3, *shape[axis + 1 :]])}, {x}], axis={axis})",

@@ -31,7 +31,7 @@ def positions(shape):
     return np.arange(np.prod(shape)).reshape(shape)
 
 
-@pytest.mark.parametrize(("shape", "grids"), zip(SHAPES, GRIDS, strict=True))
+@pytest.mark.parametrize(("shape", "grids"), list(zip(SHAPES, GRIDS, strict=True)))
 def test_every_kind_of_map_becomes_every_other(session, shape, grids):
     def maps(first, grid):
         """The kinds take turns along the axes, so each axis has every pair."""

@@ -425,7 +425,7 @@ def map_overlap(
     what is beyond the ends of an axis: nothing, the other end, a mirror image, the nearest value, or a number.
     """
     given = [as_array(array) for array in arrays]
-    result, ndim = _result_type(dtype, given), given[0].ndim
+    result, ndim = _result_type(dtype, given), max(array.ndim for array in given)
     if isinstance(depth, dict):
         by_axis = dict(zip(as_axes(list(depth), ndim), depth.values(), strict=True))
         depth = [by_axis.get(axis, 0) for axis in range(ndim)]

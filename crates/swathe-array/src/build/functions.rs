@@ -4,6 +4,7 @@ use datafusion::common::plan_err;
 use datafusion::error::Result;
 use swathe_partition::{Function, FunctionKind, KernelFunction};
 
+use super::views::broadcast_shape;
 use super::{Array, Index, Operand};
 use crate::DType;
 use crate::functions::message_schema;
@@ -42,9 +43,15 @@ fn checked(function: &Function, kind: FunctionKind, arrays: &[Array]) -> Result<
 }
 
 impl Array {
-    /// Calls `function` on each block of the first array, with the same elements of the others.
+    /// Calls `function` on each block of the first array, with the same elements of the others. All are broadcast together.
     pub fn map_blocks(function: &Function, arrays: &[Self], dtype: DType) -> Result<Self> {
-        Self::map_overlap(function, arrays, dtype, &vec![(0, 0); arrays.first().map_or(0, Self::ndim)], &Boundary::None)
+        Self::map_overlap(
+            function,
+            arrays,
+            dtype,
+            &vec![(0, 0); arrays.iter().map(Self::ndim).max().unwrap_or(0)],
+            &Boundary::None,
+        )
     }
 
     /// The same, with `overlap` more indices before and after each block along each axis, which are dropped from the result.
@@ -55,6 +62,9 @@ impl Array {
         overlap: &[(usize, usize)],
         boundary: &Boundary,
     ) -> Result<Self> {
+        let shape = broadcast_shape(&arrays.iter().map(Self::shape).collect::<Vec<_>>())?;
+        let whole = |array: &Self| if array.shape() == shape { Ok(array.clone()) } else { array.broadcast_to(&shape) };
+        let arrays = &arrays.iter().map(whole).collect::<Result<Vec<_>>>()?;
         let (function, first) = (checked(function, FunctionKind::Partitions, arrays)?, &arrays[0]);
         if overlap.len() != first.ndim() {
             return plan_err!("the overlap has {} axes, and the shape is {}", overlap.len(), shown(first.shape()));
