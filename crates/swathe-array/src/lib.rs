@@ -26,6 +26,7 @@ mod placement;
 mod plan;
 mod region;
 mod run;
+mod selection;
 mod view;
 
 pub use build::{Array, Boundary, Index, Operand, Reducer};

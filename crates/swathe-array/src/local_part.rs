@@ -6,9 +6,9 @@ use ndarray::ArrayD;
 use swathe_partition::{Function, FunctionError, Map, Rank};
 
 use crate::functions::{Place, from_message, message_schema, to_message};
-use crate::placement::{Runs, length_of, rank_grid, sized};
+use crate::placement::{rank_grid, sized};
 use crate::region::{ravel, shown, unravel};
-use crate::run::{pick, put};
+use crate::selection::{Runs, Selection, length_of, pick, put};
 use crate::{Dense, Element};
 
 /// The indices along one axis that `rank` owns, or with `overlap` those that it sees.
@@ -38,6 +38,10 @@ fn positions(a: &Runs, b: &Runs, among: &Runs) -> Runs {
     found
 }
 
+fn selected(axes: Vec<Runs>) -> Vec<Selection> {
+    axes.into_iter().map_into().collect()
+}
+
 /// What a rank has of an array that has a map.
 #[derive(Debug)]
 pub struct LocalPart<'a, T> {
@@ -58,7 +62,7 @@ impl<'a, T: Element> LocalPart<'a, T> {
         let mut part = Self { values: own.to_ndarray()?, rank, place, axes };
         if part.shape() != own.shape {
             let mut bytes = MutableBuffer::from_len_zeroed(part.shape().iter().product::<usize>() * own.dtype.size());
-            put(own, &mut bytes, &part.shape(), &part.owned_runs().iter().collect::<Vec<_>>());
+            put(own, &mut bytes, &part.shape(), &selected(part.owned_runs()).iter().collect_vec());
             part.values = Dense::packed(own.dtype, part.shape(), bytes).to_ndarray()?;
         }
         part.refresh_overlap().map(|()| part)
@@ -128,7 +132,7 @@ impl<'a, T: Element> LocalPart<'a, T> {
         for (other, runs) in self.neighbours(true) {
             sent.push((
                 other,
-                to_message(&[pick(T::DTYPE, bytes, &shape, &runs.iter().collect::<Vec<_>>())], &Place::default())?,
+                to_message(&[pick(T::DTYPE, bytes, &shape, &selected(runs).iter().collect_vec())], &Place::default())?,
             ));
         }
         let (owners, runs): (Vec<_>, Vec<_>) = self.neighbours(false).into_iter().unzip();
@@ -156,7 +160,7 @@ pub fn rank_function<T: Element, U: Element>(
             parts.first().map(|first| (first.shape(), first.owned_runs())).ok_or("there is no array")?;
         let mut result = Dense::from(code(parts)?);
         if result.shape == shape && !owned.iter().map(length_of).eq(shape.iter().copied()) {
-            result = pick(result.dtype, &result.bytes(), &shape, &owned.iter().collect::<Vec<_>>());
+            result = pick(result.dtype, &result.bytes(), &shape, &selected(owned).iter().collect_vec());
         }
         Ok(to_message(&[result], &Place::default())?)
     })

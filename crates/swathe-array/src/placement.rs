@@ -9,13 +9,7 @@ use swathe_partition::{Map, SizedMap};
 
 use crate::grid::{Edges, Grid};
 use crate::region::{Region, unravel};
-
-/// Some positions along an axis, in order.
-pub(crate) type Runs = Vec<Range<usize>>;
-
-pub(crate) fn length_of(runs: &Runs) -> usize {
-    runs.iter().map(Range::len).sum()
-}
+use crate::selection::{Runs, Selection};
 
 pub(crate) fn sized(map: Map, len: usize) -> SizedMap {
     SizedMap { map, rows: len as u64 }
@@ -68,23 +62,45 @@ impl AxisPlacement {
         (starts[turn % ranks] + turn / ranks * run + index % run, run - index % run)
     }
 
+    /// How many positions of a block have an index below `index`.
+    fn count_below(&self, block: &Range<usize>, index: usize) -> usize {
+        let Some((run, starts)) = &self.turns else { return index.clamp(block.start, block.end) - block.start };
+        let (round, first) = (run * (starts.len() - 1), self.unpack(block.start).0);
+        (index / round * run + (index % round).saturating_sub(first).min(*run)).min(block.len())
+    }
+
     /// Each block of `other` that shares elements with this one's `block`, and their positions within `block`. Both sides
     /// list the shared elements in the same order, which is the array's.
-    pub fn shared_with(&self, block: usize, other: &Self) -> Vec<(usize, Runs)> {
-        let (own, mut shared) = (self.edges.block(block), vec![Runs::new(); other.edges.count()]);
-        let mut at = 0;
-        while at < own.len() {
+    pub fn shared_with(&self, block: usize, other: &Self) -> Vec<(usize, Selection)> {
+        let own = self.edges.block(block);
+        let Some((run, starts)) = &other.turns else {
+            // The other's blocks are ranges of indices, so each has one run of positions here.
+            let (first, last) = (self.unpack(own.start).0, self.unpack(own.end - 1).0);
+            let [start, end] = [other.edges.bounds().start.max(first), other.edges.bounds().end.min(last + 1)];
+            let shared = (start < end).then(|| other.edges.touched(start..end)).into_iter().flatten().map(|theirs| {
+                let indices = other.edges.block(theirs);
+                (theirs, self.count_below(&own, indices.start)..self.count_below(&own, indices.end))
+            });
+            return shared.filter(|(_, run)| !run.is_empty()).map(|(theirs, run)| (theirs, vec![run].into())).collect();
+        };
+        // After a whole number of rounds of both maps, the same ranks follow again.
+        let (own_run, own_ranks) = self.turns.as_ref().map_or((1, 1), |(run, starts)| (*run, starts.len() - 1));
+        let rounds = num_integer::lcm((own_run * own_ranks) as u128, (run * (starts.len() - 1)) as u128);
+        let period = (rounds / own_ranks as u128).min(own.len() as u128) as usize;
+        let (mut shared, mut at) = (vec![Runs::new(); other.edges.count()], 0);
+        while at < period {
             let (index, here) = self.unpack(own.start + at);
             let (position, there) = other.pack(index);
             let theirs = other.edges.block_of(position);
-            let end = at + here.min(there).min(own.len() - at).min(other.edges.block(theirs).end - position);
+            let end = at + here.min(there).min(period - at);
             match shared[theirs].last_mut().filter(|run| run.end == at) {
                 Some(run) => run.end = end,
                 None => shared[theirs].push(at..end),
             }
             at = end;
         }
-        shared.into_iter().enumerate().filter(|(_, runs)| !runs.is_empty()).collect()
+        let shared = shared.into_iter().enumerate().filter(|(_, runs)| !runs.is_empty());
+        shared.map(|(theirs, runs)| (theirs, Selection::repeating(runs, period, own.len()))).collect()
     }
 }
 
@@ -118,6 +134,23 @@ impl Placement {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn two_blocks_share_the_indices_that_both_have() {
+        let maps = [Map::block(3), Map::cyclic(2), Map::cyclic(4), Map::block_cyclic(3, 2), Map::block_cyclic(2, 5)];
+        for (from, to, len) in itertools::iproduct!(maps, maps, [1, 7, 30, 97]) {
+            let [own, other] = [from, to].map(|map| Placement::mapped(&[map], &[len]).0.remove(0));
+            for (block, positions) in own.edges.blocks().enumerate() {
+                let mut found = vec![None; positions.len()];
+                for (theirs, selection) in own.shared_with(block, &other) {
+                    assert_eq!(selection.count(), selection.runs().flatten().count());
+                    selection.runs().flatten().for_each(|at| assert_eq!(found[at].replace(theirs), None));
+                }
+                let owner = |position| to.rank_of(own.unpack(position).0 as u64, len as u64);
+                assert_eq!(found, positions.map(owner).collect::<Vec<_>>(), "{from} to {to}");
+            }
+        }
+    }
 
     #[test]
     fn packing_sorts_the_indices_by_rank() {

@@ -3,9 +3,11 @@
 
 use std::ops::Range;
 
+use datafusion::arrow::buffer::MutableBuffer;
+
 /// Runs `work` with AVX2 enabled, if the processor has it. Only code that is inlined into `work` benefits.
 #[inline(always)]
-pub(crate) fn with_simd<T>(work: impl FnOnce() -> T) -> T {
+pub fn with_simd<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]
     if x86::has_simd() {
         // SAFETY: the processor has the features that the function enables.
@@ -16,7 +18,7 @@ pub(crate) fn with_simd<T>(work: impl FnOnce() -> T) -> T {
 
 /// Asks for `item` to be brought into the cache.
 #[inline(always)]
-pub(crate) fn prefetch<T>(item: &T) {
+pub fn prefetch<T>(item: &T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has SSE, and a prefetch reads nothing.
     unsafe {
@@ -24,6 +26,18 @@ pub(crate) fn prefetch<T>(item: &T) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = item;
+}
+
+/// Gives `fill` a function that appends to `buffer`, for bytes that will not be read soon. An ordinary store first reads the
+/// memory that it overwrites, and these do not.
+pub fn append_past_cache<T>(buffer: &mut MutableBuffer, fill: impl FnOnce(&mut dyn FnMut(&[u8])) -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    return fill(&mut {
+        let mut streamed = x86::Streamed(buffer);
+        move |bytes| streamed.append(bytes)
+    });
+    #[cfg(not(target_arch = "x86_64"))]
+    fill(&mut |bytes| buffer.extend_from_slice(bytes))
 }
 
 /// Reads the number at `index` from numbers of `width` bits, packed lowest bit first. Bytes past the end count as zero.
@@ -70,6 +84,34 @@ mod x86 {
     #[target_feature(enable = "avx2,bmi2,popcnt")]
     pub fn run<T>(work: impl FnOnce() -> T) -> T {
         work()
+    }
+
+    /// A buffer that is filled with non-temporal stores. Nothing may read those before a fence, which its drop is.
+    pub struct Streamed<'a>(pub &'a mut super::MutableBuffer);
+
+    impl Streamed<'_> {
+        pub fn append(&mut self, bytes: &[u8]) {
+            let (len, end, (words, rest)) = (self.0.len(), self.0.as_mut_ptr(), bytes.as_chunks::<16>());
+            let end: *mut __m128i = end.wrapping_add(len).cast();
+            // SAFETY: every x86-64 processor has SSE2. The words go to aligned places within the buffer's capacity.
+            unsafe {
+                if !rest.is_empty() || !end.is_aligned() || bytes.len() > self.0.capacity() - len {
+                    _mm_sfence();
+                    return self.0.extend_from_slice(bytes);
+                }
+                (0..)
+                    .zip(words)
+                    .for_each(|(at, word)| _mm_stream_si128(end.add(at), _mm_loadu_si128(word.as_ptr().cast())));
+                self.0.set_len(len + bytes.len());
+            }
+        }
+    }
+
+    impl Drop for Streamed<'_> {
+        fn drop(&mut self) {
+            // SAFETY: every x86-64 processor has SSE.
+            unsafe { _mm_sfence() }
+        }
     }
 
     /// How to unpack eight numbers, for each bit width at which a number spans at most four bytes. The first array has

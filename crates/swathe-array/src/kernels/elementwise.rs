@@ -6,6 +6,7 @@ use datafusion::error::Result;
 use num_complex::Complex;
 use num_traits::{AsPrimitive, Float, FloatConst, PrimInt, WrappingAdd, WrappingMul, WrappingNeg, WrappingSub, Zero};
 use swathe_core::fail;
+use swathe_cpu::with_simd;
 
 use crate::DType;
 use crate::dtype::{by_size, by_type};
@@ -16,14 +17,21 @@ pub(crate) type Loop = fn(&[&[u8]], &mut [u8]) -> Result<()>;
 
 #[inline(always)]
 pub(super) fn map1<A: Pod, R: Pod>(operands: &[&[u8]], into: &mut [u8], f: impl Fn(A) -> R) -> Result<()> {
-    cast_slice_mut(into).iter_mut().zip(cast_slice(operands[0])).for_each(|(slot, a)| *slot = f(*a));
+    let (into, values) = (cast_slice_mut(into), cast_slice(operands[0]));
+    with_simd(
+        #[inline(always)]
+        || into.iter_mut().zip(values).for_each(|(slot, a)| *slot = f(*a)),
+    );
     Ok(())
 }
 
 #[inline(always)]
 fn map2<A: Pod, R: Pod>(operands: &[&[u8]], into: &mut [u8], f: impl Fn(A, A) -> R) -> Result<()> {
-    let pairs = cast_slice(operands[0]).iter().zip(cast_slice(operands[1]));
-    cast_slice_mut(into).iter_mut().zip(pairs).for_each(|(slot, (a, b))| *slot = f(*a, *b));
+    let (into, left, right) = (cast_slice_mut(into), cast_slice(operands[0]), cast_slice(operands[1]));
+    with_simd(
+        #[inline(always)]
+        || into.iter_mut().zip(left.iter().zip(right)).for_each(|(slot, (a, b))| *slot = f(*a, *b)),
+    );
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use datafusion::arrow::buffer::MutableBuffer;
 use num_traits::{Bounded, Num};
 use serde::{Deserialize, Serialize};
+use swathe_cpu::with_simd;
 
 use super::elementwise::{Integer, greater, lesser};
 use crate::copy::Cursor;
@@ -96,13 +97,25 @@ fn numbers<T: Pod + Num>(fold: Fold, strip: Strip) {
 fn add<T: Pod>((totals, values, cursor): Strip, f: impl Fn(T, T) -> T) {
     let (totals, values, is_one_total): (&mut [T], &[T], _) =
         (cast_slice_mut(totals), cast_slice(values), cursor.stride() == 0);
-    cursor.advance(values.len(), |at, run| {
-        if !is_one_total {
-            return totals[at..].iter_mut().zip(&values[run]).for_each(|(total, value)| *total = f(*total, *value));
-        }
-        let (rows, rest) = values[run].as_chunks::<LANES>();
-        let lanes = rows.iter().copied().reduce(|a, b| std::array::from_fn(|lane| f(a[lane], b[lane])));
-        let own = lanes.iter().flatten().chain(rest).copied().reduce(&f);
-        totals[at] = own.map_or(totals[at], |own| f(totals[at], own));
-    });
+    with_simd(
+        #[inline(always)]
+        || {
+            cursor.advance(
+                values.len(),
+                #[inline(always)]
+                |at, run| {
+                    if !is_one_total {
+                        return totals[at..]
+                            .iter_mut()
+                            .zip(&values[run])
+                            .for_each(|(total, value)| *total = f(*total, *value));
+                    }
+                    let (rows, rest) = values[run].as_chunks::<LANES>();
+                    let lanes = rows.iter().copied().reduce(|a, b| std::array::from_fn(|lane| f(a[lane], b[lane])));
+                    let own = lanes.iter().flatten().chain(rest).copied().reduce(&f);
+                    totals[at] = own.map_or(totals[at], |own| f(totals[at], own));
+                },
+            )
+        },
+    );
 }

@@ -3,14 +3,17 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use datafusion::error::Result;
+use swathe_cpu::prefetch;
 
 use super::elementwise::Loop;
 use crate::Dense;
 use crate::copy::Cursor;
 use crate::dtype::by_size;
 
-/// The elements in a strip.
-const STRIP: usize = 1024;
+/// The bytes in a strip of the widest values. The next one is fetched while it is computed, and a longer one would be too much
+/// to ask for at once.
+const STRIP_BYTES: usize = 2048;
+const CACHE_LINE: usize = 64;
 
 /// What a step reads.
 #[derive(Clone, Copy, PartialEq)]
@@ -58,9 +61,17 @@ impl Source {
         }
     }
 
-    fn load(&mut self, count: usize) {
-        if let Self::Gathered(values, cursor, room) = self {
-            by_size!(values.dtype.size(), T, cursor.read::<T>(values.values(), &mut cast_slice_mut(room)[..count]));
+    fn load(&mut self, start: usize, count: usize) {
+        match self {
+            Self::InPlace(values) => {
+                let (size, bytes) = (values.dtype.size(), values.buffer.as_slice());
+                let next = &bytes[(values.offset + start + count) * size..];
+                next[..next.len().min(count * size)].iter().step_by(CACHE_LINE).for_each(prefetch);
+            }
+            Self::Gathered(values, cursor, room) => {
+                by_size!(values.dtype.size(), T, cursor.read::<T>(values.values(), &mut cast_slice_mut(room)[..count]))
+            }
+            Self::Constant(_) => {}
         }
     }
 
@@ -98,12 +109,14 @@ impl Program {
     pub fn run(&self, operands: Vec<Dense>, take: &mut dyn FnMut(&[u8])) -> Result<()> {
         let total = operands[0].size();
         let sizes: Vec<_> = operands.iter().map(|operand| operand.dtype.size()).collect();
-        let mut sources: Vec<_> = operands.into_iter().map(|values| Source::new(values, total.min(STRIP))).collect();
-        let mut registers = vec![register(total.min(STRIP)); self.registers.iter().max().map_or(0, |last| last + 1)];
+        let widest = self.steps.iter().map(|step| step.size).chain(sizes.iter().copied()).fold(1, usize::max);
+        let strip = total.clamp(1, STRIP_BYTES / widest);
+        let mut sources: Vec<_> = operands.into_iter().map(|values| Source::new(values, strip)).collect();
+        let mut registers = vec![register(strip); self.registers.iter().max().map_or(0, |last| last + 1)];
         let result = self.steps.len().checked_sub(1).map_or(Value::Operand(0), Value::Step);
-        for start in (0..total).step_by(STRIP) {
-            let count = STRIP.min(total - start);
-            sources.iter_mut().for_each(|source| source.load(count));
+        for start in (0..total).step_by(strip) {
+            let count = strip.min(total - start);
+            sources.iter_mut().for_each(|source| source.load(start, count));
             for (step, own) in self.steps.iter().zip(&self.registers) {
                 let (mut into, mut reads) = (std::mem::take(&mut registers[*own]), [&[][..]; 3]);
                 for (slot, value) in reads.iter_mut().zip(&step.reads) {

@@ -5,13 +5,13 @@ use bytemuck::Pod;
 use datafusion::error::Result;
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::lu::partial_pivoting::factor::{lu_in_place, lu_in_place_scratch};
-use faer::linalg::matmul::matmul;
 use faer::linalg::triangular_solve::{solve_unit_lower_triangular_in_place, solve_upper_triangular_in_place};
 use faer::traits::ComplexField;
-use faer::{Accum, MatMut, MatRef, Par};
+use faer::{MatMut, MatRef, Par};
 use num_traits::Num;
 use swathe_core::fail;
 
+use super::matmul::add_scaled_product;
 use crate::{DType, Dense, Element};
 
 /// A type that can be solved for.
@@ -70,7 +70,7 @@ impl<T: Field> Panel<T> {
         let (mut top, mut rest) = (Self::rows_of(panel, top), Self::rows_of(panel, rest));
         let (triangle, below) = view::<T>(factors).split_at_row(factors.shape[0]);
         solve_unit_lower_triangular_in_place(triangle, top.view(), Par::Seq);
-        matmul(rest.view(), Accum::Add, below, top.view().as_ref(), T::zero() - T::one(), Par::Seq);
+        add_scaled_product(rest.view(), below, top.view().as_ref(), T::zero() - T::one());
         (top, rest)
     }
 
@@ -81,6 +81,6 @@ impl<T: Field> Panel<T> {
 
     /// Takes away what rows that have been `solved` contribute to these, through a block of U.
     pub fn subtract(&mut self, block: &Dense, solved: &Dense) {
-        matmul(self.view(), Accum::Add, view::<T>(block), view::<T>(solved), T::zero() - T::one(), Par::Seq);
+        add_scaled_product(self.view(), view::<T>(block), view::<T>(solved), T::zero() - T::one());
     }
 }

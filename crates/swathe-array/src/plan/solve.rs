@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::error::Result;
+use parking_lot::Mutex;
 
 use super::Planner;
 use super::passes::read_from;
@@ -17,7 +18,7 @@ use crate::region::whole;
 use crate::run::{Elimination, Kept, Substitution, Work};
 
 /// The least and greatest width of a panel. Wider ones are copied less often, and narrower ones divide the work better.
-const WIDTHS: (usize, usize) = (32, 384);
+const WIDTHS: (usize, usize) = (32, 512);
 const PANELS: usize = 16;
 
 impl Planner<'_> {
@@ -38,7 +39,14 @@ impl Planner<'_> {
         for next in 0..=square.count() {
             let lease = self.lowering.new_lease().await?;
             let leases = [lease.clone(), of_upper.clone()];
-            let step = Elimination { panels: panels.clone(), next, rest, order: std::mem::take(&mut order), leases };
+            let step = Elimination {
+                panels: panels.clone(),
+                next,
+                rest,
+                order: std::mem::take(&mut order),
+                leases,
+                factors: Mutex::default(),
+            };
             let reports = self.pass(std::slice::from_ref(&matrix), Work::Eliminate(step), panels.count()).await?;
             (rest, _last_step, matrix) =
                 (vec![Vec::new(); panels.count()], Some(lease), matrix.like(Op::Positions, Vec::new()));

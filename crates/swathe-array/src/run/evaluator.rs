@@ -11,6 +11,7 @@ use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use swathe_core::cancellation::is_cancelled;
 use swathe_core::fail;
+use swathe_cpu::append_past_cache;
 use swathe_partition::{KernelTask, Lease, Slice};
 
 use crate::graph::inputs_first;
@@ -103,6 +104,17 @@ impl<'a> Evaluator<'a> {
             }
             _ => self.computed(node, region),
         }
+    }
+
+    /// The same, for a block that is stored and so will not be read soon.
+    pub fn values_to_keep(&mut self, node: &Arc<Node>, region: &[Span]) -> Result<Dense> {
+        if !matches!(node.op, Op::Elementwise(_)) {
+            return self.values(node, region);
+        }
+        self.make_room(node.bytes_of(region))?;
+        let mut bytes = MutableBuffer::new(node.bytes_of(region));
+        append_past_cache(&mut bytes, |append| self.stream(node, region, append))?;
+        Ok(Dense::packed(node.dtype, shape_of(region), bytes))
     }
 
     fn computed(&mut self, node: &Arc<Node>, region: &[Span]) -> Result<Dense> {

@@ -77,7 +77,7 @@ impl Kernel for Job {
         let one = |slices| Ok(vec![(0, slices)]);
         match &self.work {
             Work::Keep(grid, lease) => {
-                let values = evaluator.values(root, &grid.block(number))?;
+                let values = evaluator.values_to_keep(root, &grid.block(number))?;
                 one(evaluator.keep(lease, &values)?)
             }
             Work::Rows(grid, lease) => {

@@ -13,5 +13,4 @@ use evaluator::Evaluator;
 pub(crate) use evaluator::{Pieces, is_fused};
 pub use job::decode_kernel;
 pub(crate) use job::{Job, Sink, Work};
-pub(crate) use shuffle::{pick, put};
 pub(crate) use solve::{Elimination, Kept, Substitution};

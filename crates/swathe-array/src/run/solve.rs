@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::error::Result;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use swathe_partition::{Lease, Slice};
 
@@ -38,6 +39,9 @@ pub(crate) struct Elimination {
     pub order: Vec<Slice>,
     /// The lease of what the next step reads, and that of U.
     pub leases: [Lease; 2],
+    /// The panel that is applied, and its order. A process reads them once for all its tasks.
+    #[serde(skip)]
+    pub factors: Mutex<Option<[Dense; 2]>>,
 }
 
 impl Elimination {
@@ -56,11 +60,11 @@ impl Elimination {
                 let rows = size - self.panels.block(last).start;
                 let load =
                     |at: usize| evaluator.load(&self.rest[at], T::DTYPE, vec![self.panels.block(at).len(), rows]);
-                let (top, rest) = Panel::eliminate(
-                    &load(panel)?,
-                    &load(last)?,
-                    &evaluator.load(&self.order, DType::UInt64, vec![rows])?,
-                );
+                let [factors, order] = match &mut *self.factors.lock() {
+                    Some(known) => known.clone(),
+                    none => none.insert([load(last)?, evaluator.load(&self.order, DType::UInt64, vec![rows])?]).clone(),
+                };
+                let (top, rest) = Panel::eliminate(&load(panel)?, &factors, &order);
                 keep(evaluator, Kept::Upper, &top.finish())?;
                 rest
             }

@@ -7,6 +7,7 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 
 use datafusion::error::{DataFusionError, Result};
 use object_store::ObjectStoreExt;
+use rustix::fs::{Advice, fadvise};
 use serde::{Deserialize, Serialize};
 use swathe_core::ErrorKind::{AlreadyExists, Conflict, InvalidInput};
 
@@ -130,6 +131,8 @@ impl StagedFiles {
                 // This fails on a worker that does not see the client's disk, and once the write has been given up.
                 let mut own = new_file_in(staging)?;
                 own.write_all(bytes)?;
+                // Linux starts to write the file out on this advice, so that the commit has less to wait for.
+                let _ = fadvise(&own, 0, None, Advice::DontNeed);
                 path.parent().map_or(Ok(()), fs::create_dir_all)?;
                 own.persist(path).map(drop).map_err(|failure| failure.error)
             }
