@@ -1,5 +1,6 @@
 """Arrays' operations, against NumPy."""
 
+import copy  # noqa: F401
 import os
 import warnings
 
@@ -28,6 +29,37 @@ def test_random_expressions_agree_with_numpy(session):
             check_expression(session, seed)
 
 
+def extremes(dtype):
+    if "int" in dtype:
+        limits = np.iinfo(dtype)
+        return np.array([n for n in [limits.min, -3, -1, 0, 1, 2, 8, 64, limits.max] if n >= limits.min], dtype)
+    limits = np.finfo(dtype)
+    sizes = [0, limits.smallest_subnormal, 1e-10, 0.5, 1, 2.5, 100, limits.max, np.inf, np.nan]
+    return np.array([*sizes, *(-float(size) for size in sizes)], dtype)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtypes", ["int32 int8", "int64 uint64", "uint64 uint8", "float32 float32", "float64 int64"])
+def test_extreme_values_give_numpys_results(local, dtypes):
+    left, right = map(extremes, dtypes.split())
+    # NumPy's reciprocal of the integer 0 depends on the processor.
+    for name in set(xp.elementwise.__all__) - {"reciprocal"}:
+        if isinstance(function := getattr(np, name), np.ufunc):
+            operands = [left[:, None], right][: function.nin]
+            try:
+                expected = function(*operands)
+            except (TypeError, ValueError):
+                with pytest.raises(sw.Error):
+                    function(*map(local.from_numpy, operands)).to_numpy()
+                continue
+            ours = function(*map(local.from_numpy, operands)).to_numpy()
+            if expected.dtype.kind == "f":
+                tolerance = 16 * np.finfo(expected.dtype).eps
+                np.testing.assert_allclose(ours, expected, tolerance, err_msg=name, strict=True)
+            else:
+                np.testing.assert_array_equal(ours, expected, name, strict=True)
+
+
 CALLS = """
 (a - a.mean(axis=0)).T @ a
 a.T @ a; a @ a.T; z.T @ z; z.conj().T @ z; k.T @ k; (k > 0).T @ (k > 9); v @ v; t @ b; t.mT @ t
@@ -45,6 +77,7 @@ np.linalg.solve(b, v); np.linalg.solve(b, z.T); np.linalg.solve(k[:6], k.T); np.
 np.linalg.norm(z); np.linalg.norm(a, 1); np.linalg.norm(a, np.inf); np.linalg.norm(t, 3, 1); np.linalg.norm(k, 0, 0)
 np.fft.fft2(z); np.fft.ifftn(t); np.fft.fft(a, 11, 0, "ortho"); np.fft.ifft(a, 4, norm="forward"); np.fft.rfft(a, 7, 0)
 np.fft.irfft(z); np.fft.irfft(z, 9, 0); np.fft.rfftn(t); np.fft.irfftn(z); np.fft.fftshift(t); np.fft.ifftshift(a, 0)
+a.dot(b); a.flatten(); a.copy(); a.clip(0, 1); a.round(1); t[:1].squeeze(); t.swapaxes(0, 2); copy.deepcopy(a)
 np.allclose(a, a + 1e-12); np.array_equal(n, n); np.array_equal(n, n, equal_nan=True); A + a; a @ B
 """
 
@@ -107,6 +140,12 @@ def test_long_chains_of_steps(local):
     close(ours, theirs)
 
 
+def test_chunks_are_given_as_in_dask(local):
+    x = local.from_numpy(A, (3, -1))
+    assert x.chunks == local.from_numpy(A, x.chunks).chunks == ((3, 3, 1), (6,))
+    assert x.rechunk(4).chunks == ((4, 3), (4, 2)) and x.rechunk("auto").chunks == ((7,), (6,))
+
+
 def test_values_are_copied_in_and_out(local):
     values = np.arange(6.0)
     x = local.from_numpy(values).persist()
@@ -126,6 +165,8 @@ def test_values_are_copied_in_and_out(local):
         ("a.sum(2)", sw.InvalidInputError, "axis 2"),
         ("a[:0].max(0)", sw.InvalidInputError, "no "),
         ("a.rechunk((0, 1))", sw.InvalidInputError, "positive"),
+        ("a.rechunk(((1, 6), 6))", sw.InvalidInputError, "positive"),
+        ("a.map_blocks(lambda block, a=a: block - a)", sw.InvalidInputError, "as an argument"),
         ("a.distribute(sw.Map.block(2))", sw.InvalidInputError, "map"),
         ("a[None, None, None]", sw.LimitExceededError, "dimensions"),
         ("xp.ones((2**40, 2**40))", sw.LimitExceededError, "elements"),
@@ -166,6 +207,10 @@ def test_functions_get_blocks_and_their_places(session):
     close(x.map_blocks(np.add, rows), A + V)
     corners = x.map_blocks(lambda block, start: np.full(block.shape, sum(start)), dtype=int, with_start=True)
     close(corners[1:, ::2], (np.arange(7)[:, None] // 3 * 3 + np.arange(6) // 4 * 4)[1:, ::2])
+    close(x.map_blocks(np.round, decimals=1), A.round(1))
+    close(x.map_blocks(lambda block: np.full(block.shape, -(2**53))), np.full(A.shape, -(2.0**53)))
+    with pytest.raises(sw.UserFunctionError, match="give int64"):
+        x.map_blocks(lambda block: np.full(block.shape, 2**53 + 1)).to_numpy()
     for function, message in [(lambda b: b[0], "shape"), (lambda b: b * 1j, "complex"), (lambda b: 1 / 0, "Zero")]:
         with pytest.raises(sw.UserFunctionError, match=message):
             x.map_blocks(function).to_numpy()

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, Literal, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from swathe.errors import InvalidInputError, UnsupportedError
 
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
-Chunks: TypeAlias = int | Sequence[int | None] | None
+Chunks: TypeAlias = int | Sequence[int | Sequence[int] | None] | Literal["auto"] | None
 
 
 def as_integers(integers: Integers) -> list[int]:
@@ -35,17 +35,28 @@ def as_axes(axes: Integers, ndim: int) -> list[int]:
     return [axis % ndim for axis in given]
 
 
+def _chunk_length(given: Any, whole: int) -> int | None:
+    """None unless `given` is a length, or the lengths of blocks that one gives."""
+    if isinstance(given, Sequence) and not isinstance(given, str):
+        longest = _chunk_length(max(given, default=0) or None, whole)
+        is_regular = sum(given) == whole and all(length == longest for length in given[:-1])
+        return longest if is_regular else None
+    if given is None or given == -1:
+        return max(whole, 1)
+    return operator.index(given) if isinstance(given, SupportsIndex) and operator.index(given) > 0 else None
+
+
 def as_chunks(chunks: Chunks, shape: Sequence[int]) -> list[int] | None:
     """One number is for every axis. -1 and None are all of an axis."""
-    if chunks is None:
+    if chunks is None or isinstance(chunks, str) and chunks == "auto":
         return None
-    given = list(chunks) if isinstance(chunks, Iterable) else [chunks] * len(shape)
-    lengths = [-1 if length is None else length for length in given]
-    if len(lengths) != len(shape) or not all(isinstance(n, SupportsIndex) and (n > 0 or n == -1) for n in lengths):
+    given = list(chunks) if isinstance(chunks, Sequence | np.ndarray) else [chunks] * len(shape)
+    lengths = list(filter(None, map(_chunk_length, given, shape)))
+    if not len(given) == len(lengths) == len(shape):
         raise InvalidInputError(
             f"chunks is {chunks!r}, and must be a positive length or -1 for each axis of the shape {tuple(shape)}"
         )
-    return [max(whole, 1) if length == -1 else length for length, whole in zip(lengths, shape, strict=True)]
+    return lengths
 
 
 def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:

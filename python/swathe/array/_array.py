@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from types import ModuleType
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -82,6 +82,14 @@ def _operators(name: str) -> tuple[Callable[[Array, Any], Array], Callable[[Arra
         return applied(name, *operands)
 
     return lambda self, other: of(self, other), lambda self, other: of(other, self)
+
+
+def _as_method(name: str) -> Callable[..., Array]:
+    def method(self: Array, *arguments: Any, **options: Any) -> Array:
+        return as_array(getattr(np, name)(self, *arguments, **options))
+
+    method.__doc__ = f"NumPy's `{name}` of this array."
+    return method
 
 
 class Array:
@@ -189,6 +197,9 @@ class Array:
     def __complex__(self) -> complex:
         return complex(self.item())
 
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
     def __index__(self) -> int:
         if self.ndim or self.dtype.kind not in "iu":
             raise TypeError("only an array of one integer, with no axes, is an index")
@@ -229,6 +240,15 @@ class Array:
             raise UnsupportedError("a lazy array cannot be an index; use where, or give its to_numpy()")
         return self._with(indexed(self._native, key))
 
+    def __setitem__(self, key: Any, values: Any) -> None:
+        raise TypeError("an array cannot be changed; make another, with where or concat")
+
+    def __deepcopy__(self, memo: object) -> Array:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a lazy array cannot be pickled; give it to the function as an argument, or use its to_numpy()")
+
     def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("an array with no axes has no length")
@@ -267,6 +287,15 @@ class Array:
     def ravel(self) -> Array:
         """Its elements in C order, along one axis."""
         return self.reshape(self.size)
+
+    flatten = ravel
+
+    def copy(self) -> Array:
+        """The same array, since none can be changed."""
+        return self
+
+    __copy__ = copy
+    clip, dot, round, squeeze, swapaxes = map(_as_method, ("clip", "dot", "round", "squeeze", "swapaxes"))
 
     @property
     def real(self) -> Array:
@@ -401,14 +430,19 @@ def _result_type(dtype: DTypeLike | None, arrays: Sequence[Array]) -> str:
 
 
 def map_blocks(
-    function: Callable[..., Any], *arrays: Any, dtype: DTypeLike | None = None, with_start: bool = False
+    function: Callable[..., Any],
+    *arrays: Any,
+    dtype: DTypeLike | None = None,
+    with_start: bool = False,
+    **keywords: Any,
 ) -> Array:
     """Calls `function` on each block of the first array, with the same elements of the others, as NumPy arrays.
 
     It returns values of that shape, and of a type that `dtype` holds, which by default is that of the arrays.
-    `with_start` also gives it the index of the block's first element, as the keyword `start`.
+    `with_start` also gives it the index of the block's first element, as the keyword `start`. Any other
+    keywords are passed on.
     """
-    return map_overlap(function, *arrays, depth=0, dtype=dtype, with_start=with_start)
+    return map_overlap(function, *arrays, depth=0, dtype=dtype, with_start=with_start, **keywords)
 
 
 def map_overlap(
@@ -418,6 +452,7 @@ def map_overlap(
     boundary: Boundary = "none",
     dtype: DTypeLike | None = None,
     with_start: bool = False,
+    **keywords: Any,
 ) -> Array:
     """As `map_blocks`, with `depth` more elements on each side of a block, which are dropped from the result.
 
@@ -436,7 +471,7 @@ def map_overlap(
     if any(side < 0 for pair in pairs for side in pair):
         raise InvalidInputError(f"depth is {depth!r}, and cannot be negative")
     native, beyond = (
-        _calls.on_blocks(function, with_start),
+        _calls.on_blocks(function, with_start, keywords),
         boundary.item() if isinstance(boundary, np.generic) else boundary,
     )
     return combined(lambda *natives: _swathe.Array.map_overlap(native, natives, result, pairs, beyond), *given)

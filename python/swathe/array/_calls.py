@@ -23,15 +23,19 @@ def _returned(values: Any) -> pa.Table:
 
 
 class _Call:
-    def __init__(self, function: Callable[..., Any], with_start: bool = False) -> None:
-        self.function, self.with_start, self.__name__ = function, with_start, name_of(function)
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.__name__ = function, name_of(function)
 
 
 class _OnBlocks(_Call):
+    def __init__(self, function: Callable[..., Any], with_start: bool, keywords: dict[str, Any]) -> None:
+        super().__init__(function)
+        self.with_start, self.keywords = with_start, keywords
+
     def __call__(self, message: pa.Table) -> pa.Table:
         blocks, places = zip(*from_message(message), strict=True)
-        keywords = {"start": tuple(places[0]["start"])} if self.with_start else {}
-        return _returned(self.function(*blocks, **keywords))
+        start = {"start": tuple(places[0]["start"])} if self.with_start else {}
+        return _returned(self.function(*blocks, **start, **self.keywords))
 
 
 class _OnRanks(_Call):
@@ -42,8 +46,8 @@ class _OnRanks(_Call):
         return _returned(np.asanyarray(result)[parts[0].owned] if np.shape(result) == parts[0].shape else result)
 
 
-def on_blocks(function: Callable[..., Any], with_start: bool) -> _swathe.Function:
-    return of_rows(_OnBlocks(function, with_start), "rows", SCHEMA)
+def on_blocks(function: Callable[..., Any], with_start: bool, keywords: dict[str, Any]) -> _swathe.Function:
+    return of_rows(_OnBlocks(function, with_start, keywords), "rows", SCHEMA)
 
 
 def on_ranks(function: Callable[..., Any]) -> _swathe.Function:

@@ -31,6 +31,17 @@ impl Call {
     }
 }
 
+/// Promotion takes 64-bit integers to floats, which do not hold the larger ones.
+fn is_held_by(values: &Dense, dtype: DType) -> bool {
+    const EXACT: u64 = 1 << f64::MANTISSA_DIGITS;
+    match values.dtype {
+        own if own.promote(dtype) != dtype => false,
+        DType::Int64 if dtype.is_inexact() => values.values::<i64>().iter().all(|value| value.unsigned_abs() <= EXACT),
+        DType::UInt64 if dtype.is_inexact() => values.values::<u64>().iter().all(|value| *value <= EXACT),
+        _ => true,
+    }
+}
+
 /// The values that `function` has returned. They must have `shape`, and a type that `dtype` holds.
 pub(super) fn returned(
     function: &KernelFunction,
@@ -43,7 +54,7 @@ pub(super) fn returned(
         Some((values, _)) if values.shape != shape => {
             format!("returned the shape {}, and must return {}", shown(&values.shape), shown(shape))
         }
-        Some((values, _)) if values.dtype.promote(dtype) == dtype => return converted(&values, dtype),
+        Some((values, _)) if is_held_by(&values, dtype) => return converted(&values, dtype),
         Some((values, _)) => {
             format!("returned {0}, and its result is declared as {dtype}; give {0} as the dtype", values.dtype)
         }
