@@ -33,7 +33,7 @@ mod swap;
 mod window;
 
 pub use parquet::{ParquetSampler, encoded};
-pub use simd::{append_past_cache, prefetch, with_simd};
+pub use simd::{append_past_cache, with_simd};
 pub use swap::specialise;
 
 type Expr = std::sync::Arc<dyn datafusion::physical_expr::PhysicalExpr>;

@@ -3,17 +3,14 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use datafusion::error::Result;
-use swathe_cpu::prefetch;
 
 use super::elementwise::Loop;
 use crate::Dense;
 use crate::copy::Cursor;
 use crate::dtype::by_size;
 
-/// The bytes in a strip of the widest values. The next one is fetched while it is computed, and a longer one would be too much
-/// to ask for at once.
+/// The bytes in a strip of the widest values. With longer ones, memory is idle while a step works on the cache.
 const STRIP_BYTES: usize = 2048;
-const CACHE_LINE: usize = 64;
 
 /// What a step reads.
 #[derive(Clone, Copy, PartialEq)]
@@ -61,17 +58,9 @@ impl Source {
         }
     }
 
-    fn load(&mut self, start: usize, count: usize) {
-        match self {
-            Self::InPlace(values) => {
-                let (size, bytes) = (values.dtype.size(), values.buffer.as_slice());
-                let next = &bytes[(values.offset + start + count) * size..];
-                next[..next.len().min(count * size)].iter().step_by(CACHE_LINE).for_each(prefetch);
-            }
-            Self::Gathered(values, cursor, room) => {
-                by_size!(values.dtype.size(), T, cursor.read::<T>(values.values(), &mut cast_slice_mut(room)[..count]))
-            }
-            Self::Constant(_) => {}
+    fn load(&mut self, count: usize) {
+        if let Self::Gathered(values, cursor, room) = self {
+            by_size!(values.dtype.size(), T, cursor.read::<T>(values.values(), &mut cast_slice_mut(room)[..count]));
         }
     }
 
@@ -116,7 +105,7 @@ impl Program {
         let result = self.steps.len().checked_sub(1).map_or(Value::Operand(0), Value::Step);
         for start in (0..total).step_by(strip) {
             let count = strip.min(total - start);
-            sources.iter_mut().for_each(|source| source.load(start, count));
+            sources.iter_mut().for_each(|source| source.load(count));
             for (step, own) in self.steps.iter().zip(&self.registers) {
                 let (mut into, mut reads) = (std::mem::take(&mut registers[*own]), [&[][..]; 3]);
                 for (slot, value) in reads.iter_mut().zip(&step.reads) {

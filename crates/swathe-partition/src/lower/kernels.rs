@@ -7,7 +7,8 @@ use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::internal_datafusion_err;
-use datafusion::error::Result;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::metrics::Count;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -81,9 +82,13 @@ impl Lowering<'_> {
         let (kernel, lanes) = (PlannedKernel::from(kernel), self.lanes().min(tasks));
         let assignment = match order {
             TaskOrder::InClient if self.has_workers() => {
-                let env = TaskEnv::new(self.state.task_ctx(), Count::new())?;
-                let runs: Vec<_> = (0..tasks).map(|number| kernel.run(number, &env)).collect();
-                return stream::iter(runs).buffered(lanes.max(1)).try_collect().await;
+                let shared = Arc::new((kernel, TaskEnv::new(self.state.task_ctx(), Count::new())?));
+                let run = move |number| {
+                    let shared = Arc::clone(&shared);
+                    let task = SpawnedTask::spawn(async move { shared.0.run(number, &shared.1).await });
+                    async { task.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))? }
+                };
+                return stream::iter(0..tasks).map(run).buffered(lanes.max(1)).try_collect().await;
             }
             TaskOrder::Cyclic => LaneAssignment::Buckets { buckets: tasks, lanes },
             _ => LaneAssignment::Contiguous(lanes),

@@ -7,12 +7,12 @@ use std::sync::{Arc, OnceLock, Weak};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::not_impl_datafusion_err;
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use futures::TryStreamExt;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use tokio::runtime::Handle;
+use tokio::task::block_in_place;
 
 use super::TaskEnv;
 use super::calls::call_on_rows;
@@ -75,7 +75,8 @@ impl<'de> Deserialize<'de> for PlannedKernel {
 }
 
 impl PlannedKernel {
-    /// Runs a task on a thread that may block. No more run at once than the process has threads.
+    /// Runs a task. No more run at once than the process has threads. It stays on the caller's thread, since waking another
+    /// can take a quarter as long as a block does.
     pub async fn run(&self, number: usize, env: &TaskEnv) -> Result<Vec<(usize, Vec<Slice>)>> {
         let decode = || {
             let decoder = env.context.session_config().get_extension::<KernelDecoder>();
@@ -84,16 +85,8 @@ impl PlannedKernel {
             )
         };
         let kernel = self.kernel.get().cloned().map_or_else(decode, Ok)?;
-        let kernel = Arc::clone(self.kernel.get_or_init(|| kernel));
-        let (turn, task) = (
-            Arc::clone(&env.store.threads).acquire_owned().await,
-            KernelTask { env: env.clone(), threads: Handle::current() },
-        );
-        let done = SpawnedTask::spawn_blocking(move || {
-            let _held_until_it_ends = turn;
-            kernel.run(number, &task)
-        });
-        done.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+        let (kernel, _turn) = (self.kernel.get_or_init(|| kernel), env.store.threads.acquire().await);
+        block_in_place(|| kernel.run(number, &KernelTask { env: env.clone(), threads: Handle::current() }))
     }
 }
 
