@@ -196,6 +196,9 @@ def test_frames_become_arrays_and_back(session):
     rows = (matrix.rechunk((7000, 1))[::-1] * 2).to_frame(["a", "b"])
     np.testing.assert_array_equal(rows.to_pandas().to_numpy(), expected[::-1] * 2)
     assert rows.filter(sw.col("a") < 10).count() == 5
+    one, other = (session.from_numpy(values).to_frame("n") for values in ([1, 2], [2, 3]))
+    assert one.union(other).sort("n").to_dicts() == [{"n": n} for n in (1, 2, 2, 3)]
+    assert one.join(other, "n").to_dicts() == [{"n": 2}] and one.join(one, "n").count() == 2
     with pytest.raises(sw.Error, match="NULL"):
         session.sql("SELECT nullif(value, 3) AS n FROM range(5)").to_array().to_numpy()
     with pytest.raises(sw.Error, match="name"):

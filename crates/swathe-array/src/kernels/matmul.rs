@@ -90,7 +90,7 @@ fn floats<T: Pod + ComplexField + num_traits::Num>(left: &Dense, right: &Dense, 
         Par::Seq,
     );
     for (column, row) in itertools::iproduct!(0..half.ncols(), 0..half.nrows()) {
-        into[(row, column)] = into[(row, column)] + half[(row.max(column), row.min(column))];
+        into[(row, column)] += half[(row.max(column), row.min(column))];
     }
 }
 

@@ -33,7 +33,9 @@ pub(crate) fn is_fused(node: &Node) -> bool {
 }
 
 /// The program of a node and all that is fused with it, and the nodes that are its operands.
-fn compile(root: &Arc<Node>) -> Result<(Program, Vec<Arc<Node>>)> {
+type Compiled = (Program, Vec<Arc<Node>>);
+
+fn compile(root: &Arc<Node>) -> Result<Compiled> {
     let (mut steps, mut operands, mut values) = (Vec::new(), Vec::new(), HashMap::new());
     for node in inputs_first(std::slice::from_ref(root), is_fused) {
         let value = match node.op {
@@ -65,7 +67,7 @@ fn compile(root: &Arc<Node>) -> Result<(Program, Vec<Arc<Node>>)> {
 /// The state of one task.
 pub(crate) struct Evaluator<'a> {
     pub task: &'a KernelTask,
-    programs: HashMap<u64, Rc<(Program, Vec<Arc<Node>>)>>,
+    programs: HashMap<u64, Rc<Compiled>>,
     /// By node and region, the latest first.
     recent: VecDeque<(u64, Region, Dense)>,
     /// It has the size of the largest block so far. The rest of what a task holds is within its share of the headroom.

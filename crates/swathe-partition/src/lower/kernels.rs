@@ -144,8 +144,9 @@ impl Lowering<'_> {
     }
 
     pub(super) async fn source(&self, source: &(dyn Any + Send + Sync), schema: &SchemaRef) -> Result<PartitionSet> {
-        let source: &Box<dyn PartitionSource> =
-            source.downcast_ref().ok_or_else(|| internal_datafusion_err!("a step's source is of another type"))?;
+        let source = source
+            .downcast_ref::<Box<dyn PartitionSource>>()
+            .ok_or_else(|| internal_datafusion_err!("a step's source is of another type"))?;
         let (slices, leases) = match self.previews {
             true => (vec![Vec::new()], Vec::new()),
             false => source.partitions(self).await.map(|(slices, lease)| (slices, lease.guards))?,
