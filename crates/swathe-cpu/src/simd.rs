@@ -18,7 +18,7 @@ pub fn with_simd<T>(work: impl FnOnce() -> T) -> T {
 
 /// Asks for `item` to be brought into the cache.
 #[inline(always)]
-pub fn prefetch<T>(item: &T) {
+pub(crate) fn prefetch<T>(item: &T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has SSE, and a prefetch reads nothing.
     unsafe {
