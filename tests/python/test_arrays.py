@@ -199,6 +199,11 @@ def test_frames_become_arrays_and_back(session):
     one, other = (session.from_numpy(values).to_frame("n") for values in ([1, 2], [2, 3]))
     assert one.union(other).sort("n").to_dicts() == [{"n": n} for n in (1, 2, 2, 3)]
     assert one.join(other, "n").to_dicts() == [{"n": 2}] and one.join(one, "n").count() == 2
+    ids = "SELECT CAST({} AS {}) AS id, 0.5e0 AS x"
+    assert session.sql(ids.format(-(2**53), "BIGINT")).to_array().to_numpy().tolist() == [[-(2**53), 0.5]]
+    for too_long in ids.format(-(2**53) - 1, "BIGINT"), ids.format(2**53 + 1, "BIGINT UNSIGNED"):
+        with pytest.raises(sw.ConversionError, match="column id"):
+            session.sql(too_long).to_array().to_numpy()
     with pytest.raises(sw.Error, match="NULL"):
         session.sql("SELECT nullif(value, 3) AS n FROM range(5)").to_array().to_numpy()
     with pytest.raises(sw.Error, match="name"):

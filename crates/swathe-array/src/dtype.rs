@@ -11,6 +11,9 @@ use num_complex::{Complex32, Complex64};
 use serde::{Deserialize, Serialize};
 use swathe_core::failure;
 
+/// Promotion takes 64-bit integers to floats, which hold every one only up to this size.
+pub(crate) const MAX_EXACT_INTEGER: u64 = 1 << f64::MANTISSA_DIGITS;
+
 /// A family of types. A later one can hold the values of an earlier one, if it is wide enough.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {

@@ -5,6 +5,7 @@ use datafusion::error::Result;
 use swathe_partition::KernelFunction;
 
 use super::Evaluator;
+use crate::dtype::MAX_EXACT_INTEGER;
 use crate::functions::{Place, from_message, to_message};
 use crate::kernels::casts::converted;
 use crate::node::{Call, Node};
@@ -31,13 +32,13 @@ impl Call {
     }
 }
 
-/// Promotion takes 64-bit integers to floats, which do not hold the larger ones.
 fn is_held_by(values: &Dense, dtype: DType) -> bool {
-    const EXACT: u64 = 1 << f64::MANTISSA_DIGITS;
     match values.dtype {
         own if own.promote(dtype) != dtype => false,
-        DType::Int64 if dtype.is_inexact() => values.values::<i64>().iter().all(|value| value.unsigned_abs() <= EXACT),
-        DType::UInt64 if dtype.is_inexact() => values.values::<u64>().iter().all(|value| *value <= EXACT),
+        DType::Int64 if dtype.is_inexact() => {
+            values.values::<i64>().iter().all(|value| value.unsigned_abs() <= MAX_EXACT_INTEGER)
+        }
+        DType::UInt64 if dtype.is_inexact() => values.values::<u64>().iter().all(|value| *value <= MAX_EXACT_INTEGER),
         _ => true,
     }
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayData, ArrayRef, AsArray, BooleanArray, RecordBatch, make_array};
 use datafusion::arrow::buffer::Buffer;
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Int64Type, Schema, UInt64Type};
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use swathe_core::fail;
 use swathe_partition::KernelTask;
 
 use super::blocks::rows_of;
+use crate::dtype::MAX_EXACT_INTEGER;
 use crate::node::Columns;
 use crate::region::{Span, whole};
 use crate::{DType, Dense};
@@ -33,6 +34,18 @@ impl Columns {
 }
 
 fn bytes_of(name: &str, column: &ArrayRef, dtype: DType) -> Result<Buffer> {
+    let largest = match column.data_type() {
+        _ if !dtype.is_inexact() => None,
+        DataType::Int64 => column.as_primitive::<Int64Type>().iter().flatten().map(i64::unsigned_abs).max(),
+        DataType::UInt64 => column.as_primitive::<UInt64Type>().iter().flatten().max(),
+        _ => None,
+    };
+    if largest > Some(MAX_EXACT_INTEGER) {
+        return fail!(
+            Conversion,
+            "the column {name} has an integer that an array of {dtype} may round; leave it out, or cast it to DOUBLE"
+        );
+    }
     let column = cast(column, &dtype.column().filter(|_| dtype != DType::Bool).unwrap_or(DataType::UInt8))?;
     Ok(match dtype {
         _ if column.null_count() == 0 => {
