@@ -90,6 +90,18 @@ def test_ranks_exchange_arrays(session):
         xp.zeros(3).spmd(talk)
 
 
+def test_ranks_in_different_exchanges_are_an_error(session):
+    def disagree(part):
+        if part.rank == 0:
+            part.refresh_overlap()
+        else:
+            part.all_to_all([[7], [7]])
+
+    overlapping = xp.zeros(4, int, device=session).distribute(sw.Map.block(2).overlap(1, 1))
+    with pytest.raises(sw.UserFunctionError, match="refresh_overlap.*all_to_all|all_to_all.*refresh_overlap"):
+        overlapping.spmd(disagree).to_numpy()
+
+
 @pytest.mark.parametrize("workers", [[], ["--workers", "2"]])
 @pytest.mark.parametrize("name", ["stream", "random_access", "fft", "hpl"])
 def test_the_hpc_challenge_examples_verify_themselves(name, workers):

@@ -136,7 +136,7 @@ impl<'a, T: Element> LocalPart<'a, T> {
             ));
         }
         let (owners, runs): (Vec<_>, Vec<_>) = self.neighbours(false).into_iter().unzip();
-        for (message, runs) in self.rank.exchange(&sent, &owners)?.iter().zip(runs) {
+        for (message, runs) in self.rank.exchange("refresh_overlap", &sent, &owners)?.iter().zip(runs) {
             let (received, _) = from_message(message)?.pop().ok_or("a message has no values")?;
             let indices =
                 runs.into_iter().map(|runs| runs.into_iter().flatten().collect::<Vec<_>>()).multi_cartesian_product();

@@ -144,9 +144,9 @@ class LocalPart:
     def _exchanged(self) -> tuple[dict[int, tuple[Any, ...]], dict[int, tuple[Any, ...]]]:
         return self._neighbours(that_see=True), self._neighbours(that_see=False)
 
-    def _exchange(self, sent: dict[int, Any], sources: list[int]) -> list[NDArray[Any]]:
+    def _exchange(self, call: str, sent: dict[int, Any], sources: list[int]) -> list[NDArray[Any]]:
         messages = [to_message(values) for values in sent.values()]
-        return _arrays(self._rank._wire.ask("exchange", messages, to=list(sent), sources=sources)[1])
+        return _arrays(self._rank._wire.ask("exchange", messages, call=call, to=list(sent), sources=sources)[1])
 
     def refresh_overlap(self) -> None:
         """Sets the overlap to what its owners now have in their `values`."""
@@ -155,7 +155,9 @@ class LocalPart:
         if np.shape(self.values) != self.shape:
             raise ValueError(f"the values have the shape {np.shape(self.values)}, and the part {self.shape}")
         sent, wanted = self._exchanged
-        received = self._exchange({other: self.values[key] for other, key in sent.items()}, list(wanted))
+        received = self._exchange(
+            "refresh_overlap", {other: self.values[key] for other, key in sent.items()}, list(wanted)
+        )
         for key, values in zip(wanted.values(), received, strict=True):
             self.values[key] = values
 
@@ -180,7 +182,7 @@ class LocalPart:
         if len(values) != self.size:
             raise ValueError(f"all_to_all takes values for each of {self.size} ranks, and has {len(values)}")
         others = [other for other in range(self.size) if other != self.rank]
-        received = self._exchange({other: values[other] for other in others}, others)
+        received = self._exchange("all_to_all", {other: values[other] for other in others}, others)
         return [*received[: self.rank], np.array(values[self.rank]), *received[self.rank :]]
 
     def all_reduce(self, values: ArrayLike, how: Literal["sum", "min", "max"] = "sum") -> Any:

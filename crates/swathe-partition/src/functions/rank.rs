@@ -118,10 +118,16 @@ impl Rank {
         self.spread(0, Some(&nothing), "barrier").map(drop)
     }
 
-    /// Sends each of `messages` to its rank, and returns one from each of `sources`. It is collective among those ranks.
+    /// Sends each of `messages` to its rank, and returns one from each of `sources`. It is collective among those ranks,
+    /// which must all be in the same `call`.
     #[doc(hidden)]
-    pub fn exchange(&self, messages: &[(usize, RecordBatch)], sources: &[usize]) -> Outcome<Vec<RecordBatch>> {
-        let (own, call) = (self.rank(), "refresh_overlap");
+    pub fn exchange(
+        &self,
+        call: &str,
+        messages: &[(usize, RecordBatch)],
+        sources: &[usize],
+    ) -> Outcome<Vec<RecordBatch>> {
+        let own = self.rank();
         messages
             .iter()
             .try_for_each(|(to, rows)| self.put(Channel { from: own, to: *to, is_collective: true }, call, rows))?;

@@ -51,6 +51,7 @@ enum Request {
     },
     Barrier,
     Exchange {
+        call: String,
         to: Vec<usize>,
         sources: Vec<usize>,
     },
@@ -149,8 +150,8 @@ impl Pickled {
                     let reduced = rank()?.all_reduce(Arc::clone(given()?.column(0)), how)?;
                     vec![unnamed_batch(vec![reduced], given()?.num_rows())?]
                 }
-                Request::Exchange { to, sources } => {
-                    rank()?.exchange(&to.into_iter().zip(tables).collect::<Vec<_>>(), &sources)?
+                Request::Exchange { call, to, sources } => {
+                    rank()?.exchange(&call, &to.into_iter().zip(tables).collect::<Vec<_>>(), &sources)?
                 }
                 Request::Barrier => rank()?.barrier().map(|()| Vec::new())?,
             };
