@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import time
 import traceback
 from typing import Any
 
@@ -33,12 +34,17 @@ class Interpreter:
         self.functions: dict[int, tuple[Any, dict[str, Any]]] = {}
         # Where modules have been looked for, and those that were found there.
         self.searched: tuple[str, list[str]] | None = None
-        self.imported: dict[str, int] = {}
+        self.imported: dict[str, int | None] = {}
 
     def is_stale(self, envelope: Envelope) -> bool:
         """Whether importing a module now could give other code than this process has."""
         has_moved = bool(self.functions or self.imported) and self.searched != envelope.search_path()
         return has_moved or not self.imported.items() <= _own_modules().items()
+
+    def note_imports(self, started: int) -> None:
+        """A file edited since the call `started` may have been imported before that, so its time is unknown."""
+        for file, edited in _own_modules().items():
+            self.imported.setdefault(file, edited if edited < started else None)
 
     def function(self, key: int) -> tuple[Any, dict[str, Any]]:
         if key not in self.functions:
@@ -72,14 +78,14 @@ class Interpreter:
 
     def answer(self) -> None:
         message, [rows] = self.wire.receive()
-        is_new = message["function"] not in self.functions
+        started, modules, is_new = time.time_ns(), len(sys.modules), message["function"] not in self.functions
         try:
             request, tables, fields = "done", [self.call(message["function"], message["place"], rows)], {}
         except BaseException as error:
             request, tables, fields = "failed", [], {"message": _described(error)}
         # Once the caller has its answer it may edit a module, so the modules' times are taken first.
-        if is_new:
-            self.imported = _own_modules() | self.imported
+        if is_new or len(sys.modules) != modules:
+            self.note_imports(started)
         self.wire.send(request, tables, **fields)
 
 

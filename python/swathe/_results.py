@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from swathe._values import as_table
@@ -44,6 +45,24 @@ def _is_alike(given: pa.DataType, declared: pa.DataType) -> bool:
     return all(_is_alike(ours.type, theirs.type) for ours, theirs in pairs)
 
 
+def _is_rounded(given: pa.Array, cast: pa.Array) -> bool:
+    """pyarrow's cast rounds a float to a decimal's places. Only noise, as in 0.1 + 0.2, may be lost so."""
+    if pa.types.is_dictionary(given.type):
+        return _is_rounded(given.dictionary_decode(), cast)
+    if pa.types.is_map(given.type):
+        entries = (pa.list_(pa.struct({"key": own.type.key_type, "item": own.type.item_type})) for own in (given, cast))
+        return _is_rounded(*map(pa.Array.view, (given, cast), entries))
+    if pa.types.is_struct(given.type):
+        theirs = dict(zip(cast.type.names, cast.flatten(), strict=True))
+        return any(_is_rounded(own, theirs[name]) for name, own in zip(given.type.names, given.flatten(), strict=True))
+    if given.type.num_fields:
+        return _is_rounded(given.flatten(), cast.flatten())
+    if not (pa.types.is_floating(given.type) and pa.types.is_decimal(cast.type)):
+        return False
+    floats, rounded = (values.drop_null().to_numpy() for values in (given, cast.cast(pa.float64())))
+    return not np.allclose(floats, rounded, rtol=4 * np.finfo(floats.dtype).eps, atol=1e-4 / 10**cast.type.scale)
+
+
 def _conformed(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
     if values.type == field.type:
         return values
@@ -53,9 +72,12 @@ def _conformed(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
     if not _is_alike(values.type, field.type):
         raise ResultError(problem)
     try:
-        return values.cast(field.type)
+        cast = [chunk.cast(field.type) for chunk in values.chunks]
     except pa.ArrowException as error:
         raise ResultError(f"{problem}: {error}") from None
+    if any(map(_is_rounded, values.chunks, cast)):
+        raise ResultError(f"{problem}, which has too few places; round the values, or declare a float")
+    return pa.chunked_array(cast, field.type)
 
 
 def table_result(result: Any, schema: pa.Schema) -> pa.Table:

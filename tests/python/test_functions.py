@@ -1,6 +1,7 @@
 """Python functions on partitions, groups, columns and ranks."""
 
 import datetime
+import decimal
 import importlib
 import os
 import signal
@@ -159,6 +160,26 @@ def test_nested_results_are_checked_too(local):
             frame.map_partitions(lambda _, value=value: {"v": [value]}, {"v": kind}).to_arrow()
 
 
+@pytest.mark.parametrize(
+    ("nested", "kind"),
+    [
+        (lambda x: x, lambda kind: kind),
+        (lambda x: [None, x], pa.list_),
+        (lambda x: {"x": x}, lambda kind: pa.struct({"x": kind})),
+        (lambda x: [("k", x)], lambda kind: pa.map_(pa.string(), kind)),
+    ],
+)
+def test_floats_become_decimals_only_if_no_places_are_lost(local, nested, kind):
+    def returned(x):
+        values = pa.array([nested(0.125), None, nested(x)], kind(pa.float64()))
+        cents = local.sql("SELECT 1").map_partitions(lambda _: {"v": values[1:]}, {"v": kind(pa.decimal128(9, 2))})
+        return cents.to_arrow()["v"].to_pylist()
+
+    assert returned(0.1 + 0.2) == [None, nested(decimal.Decimal("0.30"))]
+    with pytest.raises(sw.UserFunctionError, match="too few places"):
+        returned(0.304)
+
+
 def test_what_cannot_be_sent_or_loaded_is_named(trips, monkeypatch):
     lock = threading.Lock()
     with pytest.raises(sw.InvalidInputError, match="lock"):
@@ -170,6 +191,22 @@ def test_what_cannot_be_sent_or_loaded_is_named(trips, monkeypatch):
     monkeypatch.setattr("swathe._pickling._versions", lambda: "Python 3.99")
     with pytest.raises(sw.UserFunctionError, match=rf"3\.99.*is Python 3\.{sys.version_info.minor}"):
         trips.map_partitions(lambda rows: rows).to_arrow()
+
+
+def test_a_module_that_is_edited_during_a_call_is_imported_again(trips, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    file = tmp_path / "own_rates.py"
+    file.write_text("RATE = 1\n")
+
+    def rate_then_edit(_):
+        rate = importlib.import_module("own_rates").RATE
+        time.sleep(0.05)
+        file.write_text("RATE = 22\n")
+        return {"v": [rate]}
+
+    # Each worker has interpreters of its own, and the calls may go to either.
+    found = [trips.map_partitions(rate_then_edit, {"v": int}).to_dicts() for _ in range(4)]
+    assert found == [[{"v": rate}] for rate in (1, 22, 22, 22)]
 
 
 def test_a_module_that_is_edited_is_imported_again(trips, tmp_path, monkeypatch):
