@@ -138,6 +138,30 @@ fn deleted_rows_are_not_read_on_a_gpu() {
 }
 
 #[tokio::test]
+async fn a_vacuum_keeps_the_files_that_were_replaced_within_its_retention() {
+    let folder = Folder::new(LOCAL).await;
+    // Versions 1 to 3 each replace the only file. They did so 200, 100 and 10 hours ago.
+    let replace = "import json, pathlib, time
+d.write_deltalake('t', pa.table({'id': [0]}))
+for version, hours in [(1, 200), (2, 100), (3, 10)]:
+    d.write_deltalake('t', pa.table({'id': [version]}), mode='overwrite')
+    commit = pathlib.Path(f't/_delta_log/{version:020}.json')
+    actions = [json.loads(line) for line in commit.read_text().splitlines()]
+    for action in actions:
+        action.get('remove', {})['deletionTimestamp'] = int((time.time() - hours * 3600) * 1000)
+    commit.write_text('\\n'.join(map(json.dumps, actions)))";
+    deltalake(&folder, replace);
+    for (vacuum, oldest) in
+        [("RETAIN 201 HOURS", 0), ("", 1), ("RETAIN 101 HOURS", 1), ("RETAIN 99 HOURS", 2), ("RETAIN 9 HOURS", 3)]
+    {
+        folder.query(&format!("VACUUM t {vacuum}")).await;
+        assert_eq!(folder.files("t/*.parquet").len(), 4 - oldest, "{vacuum}");
+        let read = format!("FROM read_delta('$DIR/t/', version => {oldest})");
+        assert_eq!(folder.query(&read).await, [oldest.to_string()]);
+    }
+}
+
+#[tokio::test]
 async fn a_long_log_gets_checkpoints_and_old_versions_stay_until_a_vacuum() {
     let folder = Folder::new(LOCAL).await;
     deltalake(

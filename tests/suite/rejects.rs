@@ -33,6 +33,14 @@ async fn a_bad_first_line_does_not_make_json_lines_a_document() {
 }
 
 #[tokio::test]
+async fn json_with_no_good_row_says_why() {
+    let folder = Folder::new(LOCAL).await;
+    folder.write("in.jsonl", "7\n{\"n\": \n");
+    let read = "FROM read_json('$DIR/in.jsonl', rejects => '$DIR/bad/')";
+    folder.fails_with(read, &["every row", "line 1: it is not an object"]).await;
+}
+
+#[tokio::test]
 async fn bad_rows_are_set_aside_once_however_often_they_are_read() {
     for mode in [LOCAL, CLUSTER] {
         let folder = Folder::new(mode).await;

@@ -12,6 +12,7 @@ use swathe_core::fail;
 
 use super::{Operation, Prepared, Request, TableFormat};
 use crate::listing::{Listing, LocationKind};
+use crate::read::Rejected;
 use crate::snapshot::Snapshot;
 use crate::write::WriteShape;
 use crate::{Source, WriteMode, Written};
@@ -33,8 +34,18 @@ impl TableFormat for Folder {
             return Ok(known);
         }
         let (snapshot, location) = (Snapshot::tolerant(listing, source, runtime)?, &source.location);
+        if !snapshot.stored.fields().is_empty() {
+            return Ok(Arc::new(snapshot));
+        }
+        if let Some(Rejected { file, line, reason, .. }) =
+            snapshot.decoder.as_ref().and_then(|own| own.rejected().first())
+        {
+            return fail!(
+                BadData,
+                "every row of '{location}' is bad, so it has no columns; in '{file}', line {line}: {reason}"
+            );
+        }
         match snapshot.kind {
-            _ if !snapshot.stored.fields().is_empty() => Ok(Arc::new(snapshot)),
             LocationKind::File => fail!(BadData, "'{location}' is empty, or is a pipe or device"),
             _ => fail!(NotFound, "'{location}' holds no Parquet, CSV, JSON or Arrow files with anything in them"),
         }
