@@ -39,7 +39,7 @@ use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
 pub use bind::unknown_table;
 pub use calls::CALL_SCHEMA;
-pub use functions::{aggregates, function_reference, functions};
+pub use functions::{aggregates, function_reference, functions, list_fold};
 pub use learning::transform_list;
 pub use paths::{PATH_SCHEMA, alias_for};
 pub use session::{Prepared, PreparedStatements, SessionChange};

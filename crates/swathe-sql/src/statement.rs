@@ -68,6 +68,13 @@ pub enum BoundStatement {
     ChangeTable(Box<TableChange>),
     /// Changes a table of files, but none of its rows.
     Maintain(Box<FileTable>, Maintenance),
+    /// Gives a table in memory another name.
+    RenameTable {
+        /// Its name.
+        old: TableReference,
+        /// The name that it is to have.
+        new: TableReference,
+    },
     /// Gives a table in memory other columns.
     AlterTable {
         /// The table as it is.
@@ -163,6 +170,7 @@ impl BoundStatement {
             Self::Model(training) => Some(&training.fit.rows),
             Self::Explain { statement, .. } => statement.rows(),
             Self::Cache { .. }
+            | Self::RenameTable { .. }
             | Self::Uncache { .. }
             | Self::CreateIndex { .. }
             | Self::ChangeSession(_)

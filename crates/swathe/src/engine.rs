@@ -49,6 +49,7 @@ pub fn make_engine(resources: &Resources, scratch: Option<&Path>) -> Result<Engi
     for function in swathe_sql::functions().into_iter().chain(swathe_ml::functions()) {
         state.register_udf(function)?;
     }
+    state.register_higher_order_function(swathe_sql::list_fold())?;
     for aggregate in floats::aggregates()
         .into_iter()
         .chain([numbers::aggregates(), lists::aggregates()].concat())

@@ -8,7 +8,10 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{ScalarValue, TableReference, not_impl_err, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, lit};
-use datafusion::sql::sqlparser::ast::{AlterTable, AlterTableOperation, ColumnDef, ColumnOption, Ident, ObjectName};
+use datafusion::sql::planner::object_name_to_table_reference;
+use datafusion::sql::sqlparser::ast::{
+    AlterTable, AlterTableOperation, ColumnDef, ColumnOption, Ident, ObjectName, RenameTableNameKind,
+};
 use swathe_core::fail;
 use swathe_table::MemoryTable;
 
@@ -48,6 +51,10 @@ impl Binder<'_> {
         refuse([(has_options, "ALTER TABLE with IF EXISTS or other options")])?;
         let (name, provider) = self.provider(name)?;
         match (ChangedTable::of(&provider, "ALTER TABLE")?, &operations[..]) {
+            (ChangedTable::Memory(_), [AlterTableOperation::RenameTable { table_name }]) => {
+                let (RenameTableNameKind::To(new) | RenameTableNameKind::As(new)) = table_name;
+                Ok(BoundStatement::RenameTable { old: name, new: object_name_to_table_reference(new.clone(), true)? })
+            }
             (ChangedTable::Memory(table), _) => self.alter_in_memory(name, table, operations),
             (
                 ChangedTable::Files(table),

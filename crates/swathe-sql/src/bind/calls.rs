@@ -259,6 +259,11 @@ impl Binder<'_> {
         if !arguments.is_empty() {
             self.time_arguments(function.name(), written_name, &mut arguments)?;
         }
+        if let ("array_has" | "array_position" | "array_positions", [list, item, ..]) =
+            (function.name(), &mut arguments[..])
+        {
+            self.make_item_comparable(list, item)?;
+        }
         match (function.name(), &mut arguments[..]) {
             // DataFusion's gives a NULL struct whose fields still have their values.
             ("nullif", [value, other]) if self.columns.type_of(value)?.is_nested() => {
@@ -360,10 +365,16 @@ impl Binder<'_> {
         if function.name() == "string_agg" && arguments.len() == 1 {
             arguments.push(lit(","));
         }
+        if function.name() == "count" && call.is_distinct && arguments.len() > 1 {
+            let values = arguments.into_iter().map(|value| self.computed_once(value)).collect::<Result<Vec<_>>>()?;
+            let are_known = values.iter().cloned().map(Expr::is_not_null).reduce(Expr::and).unwrap_or_default();
+            arguments = vec![when(are_known, self.scalar_call("struct", values)?).end()?];
+        }
         let Some(first) = arguments.first_mut() else { return Ok(arguments) };
         let value = std::mem::take(first);
         *first = match (function.name(), self.columns.type_of(&value)?) {
             ("count" | "sum" | "avg" | "min" | "max" | "median", DataType::Null) => cast(value, DataType::Int64),
+            ("sum", DataType::Boolean) => cast(value, DataType::Int64),
             ("string_agg", other) if !(other.is_string() || other.is_null()) => {
                 self.cast(value, &DataType::Utf8View)?
             }

@@ -8,13 +8,14 @@ use datafusion::common::{ScalarValue, not_impl_err, plan_err};
 use datafusion::error::Result;
 use datafusion::functions::core::coalesce;
 use datafusion::logical_expr::expr::Placeholder;
-use datafusion::logical_expr::{Expr, cast, lit, try_cast};
-use datafusion::logical_expr_common::type_coercion::binary::type_union_coercion;
+use datafusion::logical_expr::{Expr, cast, lit, try_cast, when};
+use datafusion::logical_expr_common::type_coercion::binary::{comparison_coercion, type_union_coercion};
 use datafusion::sql::sqlparser::ast;
 use swathe_core::casts::{is_utc, plain_type};
 use swathe_core::types::{make_comparable, meeting_type};
 
 use super::Binder;
+use crate::functions::list_text::{IS_LIST_TEXT, LIST_ITEMS};
 use crate::functions::text::WHOLE_TEXT;
 use crate::functions::zones::{INSTANT_OF, LOCAL_TIME};
 
@@ -43,6 +44,7 @@ impl Binder<'_> {
             (_, true) if to.is_nested() && self.columns.is_json(&value) => {
                 return self.function("json_as", vec![value, lit(ScalarValue::try_new_null(&to)?)]);
             }
+            (_, true) if to.is_list() => return self.list_from_text(value, &to, null_on_error),
             (_, true) if to.is_integer() && !is_whole_number(&value) => value = WHOLE_TEXT.call([value]),
             _ => {}
         }
@@ -59,6 +61,34 @@ impl Binder<'_> {
             }
         }
         self.convert(value, &to, null_on_error)
+    }
+
+    /// Arrow's cast would make a list whose only item is the whole text.
+    fn list_from_text(&mut self, text: Expr, to: &DataType, null_on_error: bool) -> Result<Expr> {
+        let text = self.computed_once(text)?;
+        let text = if null_on_error { when(IS_LIST_TEXT.call([text.clone()]), text).end()? } else { text };
+        let mut items = LIST_ITEMS.call([text]);
+        if let DataType::List(item) = to
+            && item.data_type().is_list()
+        {
+            items =
+                self.each_item(items, |binder, text| binder.list_from_text(text, item.data_type(), null_on_error))?;
+        }
+        self.convert(items, to, null_on_error)
+    }
+
+    /// Gives the items of `list` and `item` one type, in which they are compared as `=` would compare them.
+    pub(super) fn make_item_comparable(&self, list: &mut Expr, item: &mut Expr) -> Result<()> {
+        let DataType::List(own) = self.columns.type_of(list)? else { return Ok(()) };
+        let types = [own.data_type().clone(), self.columns.type_of(item)?];
+        if types[0] != types[1]
+            && !types.iter().any(|kind| kind.is_nested() || kind.is_null())
+            && let Some(common) = meeting_type(&types).or_else(|| comparison_coercion(&types[0], &types[1]))
+        {
+            *list = self.cast(std::mem::take(list), &DataType::new_list(common.clone(), true))?;
+            *item = self.cast(std::mem::take(item), &common)?;
+        }
+        Ok(())
     }
 
     pub(super) fn cast(&self, value: Expr, to: &DataType) -> Result<Expr> {

@@ -8,14 +8,16 @@ use std::sync::Arc;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{DataType, Schema};
 
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue, not_impl_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator, lit};
+use datafusion::logical_expr::{Case, Cast, Expr, ExprSchemable, Operator, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{
     self, AccessExpr, CaseWhen, CastKind, Subscript, TypedString, VisitMut, VisitorMut,
 };
+use swathe_core::casts::Convert;
 
 use super::scope::{Block, Clause, Scope};
 use super::{Binder, refuse, stand_in};
@@ -72,6 +74,14 @@ impl Binder<'_> {
         if let Expr::Literal(value, _) = constant {
             return Ok(value);
         }
+        // Arrow's own cast takes fewer spellings of a time.
+        let as_in_plans = |part| match part {
+            Expr::Cast(Cast { expr, field }) if matches!(field.data_type(), DataType::Timestamp(..)) => {
+                Ok(Transformed::yes(Convert::Strict.call(*expr, field.data_type())))
+            }
+            other => Ok(Transformed::no(other)),
+        };
+        let constant = constant.transform_up(as_in_plans)?.data;
         let context =
             SimplifyContext::builder().with_config_options(Arc::clone(self.state.config_options())).with_current_time();
         let simplifier = ExprSimplifier::new(context.build());
@@ -120,7 +130,9 @@ impl Binder<'_> {
             Written::IsNotFalse(operand) => test(operand, Expr::is_not_false),
             Written::IsUnknown(operand) => test(operand, Expr::is_unknown),
             Written::IsNotUnknown(operand) => test(operand, Expr::is_not_unknown),
-            Written::Identifier(name) => self.column(std::slice::from_ref(name)),
+            Written::Identifier(name) => {
+                self.column(std::slice::from_ref(name)).or_else(|error| self.whole_row(name, error))
+            }
             Written::CompoundIdentifier(path) => self.column(path),
             Written::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain),
             Written::Nested(inner) => self.value(inner),
@@ -144,8 +156,11 @@ impl Binder<'_> {
             Written::InList { expr, list, negated } => self.in_list(expr, list, *negated),
             Written::Like { negated, any, expr, pattern, escape_char }
             | Written::ILike { negated, any, expr, pattern, escape_char } => {
-                refuse([(*any, "LIKE ANY")])?;
-                self.like([expr, pattern], escape_char.as_ref(), *negated, matches!(written, Written::ILike { .. }))
+                let ignores_case = matches!(written, Written::ILike { .. });
+                match any {
+                    true => self.like_any([expr, pattern], escape_char.as_ref(), *negated, ignores_case),
+                    false => self.like([expr, pattern], escape_char.as_ref(), *negated, ignores_case),
+                }
             }
             Written::SimilarTo { negated, expr, pattern, escape_char } => {
                 self.similar_to([expr, pattern], escape_char.as_ref(), *negated)
@@ -270,6 +285,11 @@ impl Binder<'_> {
             let parts = match &mut access {
                 AccessExpr::Subscript(Subscript::Index { index }) => vec![index],
                 AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride }) => {
+                    for (bound, end) in
+                        [(&mut *lower_bound, 1_i64), (upper_bound, -1)].into_iter().filter(|_| stride.is_none())
+                    {
+                        bound.get_or_insert_with(|| self.placeholder_for(lit(end)));
+                    }
                     [lower_bound, upper_bound, stride].into_iter().flatten().collect()
                 }
                 AccessExpr::Dot(_) => Vec::new(),

@@ -1,27 +1,33 @@
-//! Functions that give rows for each row of the tables before them: `unnest` and its like, in FROM or a LATERAL VIEW.
+//! Functions that give rows for each row of the tables before them: `unnest` and its like, in FROM, a LATERAL VIEW or
+//! a SELECT list.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{not_impl_err, plan_err};
+use datafusion::common::{ScalarValue, not_impl_err, plan_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::Expr;
+use datafusion::functions::core::expr_ext::FieldAccessor;
+use datafusion::logical_expr::{Expr, lit};
 use datafusion::sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, FunctionArguments, LateralView, TableAlias, TableAliasColumnDef, TableFactor,
 };
 
+use super::calls::Call;
 use super::items::Item;
 use super::scope::{Block, Clause, NamedColumn, Scope, idents};
 use super::{Binder, Relation, normalised};
 use crate::nodes::passed_on;
 
 #[rustfmt::skip]
-const GENERATORS: [&str; 14] = [
+const GENERATORS: [&str; 18] = [
     "unnest", "explode", "explode_outer", "posexplode", "posexplode_outer", "json_each", "json_array_elements",
     "jsonb_array_elements", "json_array_elements_text", "jsonb_array_elements_text", "json_object_keys", "jsonb_object_keys",
-    "regexp_split_to_table", "string_to_table",
+    "regexp_split_to_table", "string_to_table", "json_tuple", "stack", "inline", "inline_outer",
 ];
+/// These give several columns in a SELECT list too.
+const OF_SEVERAL_COLUMNS: [&str; 6] =
+    ["posexplode", "posexplode_outer", "json_tuple", "stack", "inline", "inline_outer"];
 /// With constant arguments, these are tables of their own, which are never held as one list.
 const SERIES: [&str; 2] = ["range", "generate_series"];
 
@@ -97,6 +103,69 @@ impl Binder<'_> {
         self.generate(left, &generator, Some(&TableAlias { explicit: true, name: alias.clone(), columns, at: None }))
     }
 
+    /// The columns of an item of a SELECT list. `None` unless it calls a generator that gives several, or `has_aliases`.
+    pub(super) fn generated_items(&mut self, written: &ast::Expr, has_aliases: bool) -> Result<Option<Vec<Item>>> {
+        let ast::Expr::Function(function @ ast::Function { over: None, .. }) = written else { return Ok(None) };
+        let name = function.name.to_string().to_ascii_lowercase();
+        if !GENERATORS.contains(&name.as_str()) || self.state.scalar_functions().contains_key(&name) {
+            return Ok(None);
+        }
+        let call = Call::of(function)?;
+        call.check_no_modifiers().and(call.check_nulls(false))?;
+        if let ("unnest", [(None, Some(nested)), (Some(option), Some(value))]) = (name.as_str(), &call.arguments[..])
+            && normalised(option) == "recursive"
+            && value.to_string() == "true"
+        {
+            let value = self.value(nested)?;
+            return self.fully_unnested(Item { table: None, name: "unnest".into(), value }, true).map(Some);
+        }
+        let arguments = call.arguments.iter().map(|(name, value)| value.filter(|_| name.is_none())).collect();
+        match arguments {
+            Some(arguments) if has_aliases || OF_SEVERAL_COLUMNS.contains(&name.as_str()) => {
+                self.generated(&Generator { name, arguments, is_numbered: false, is_outer: false }).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// The columns of `item` with every struct opened. If it `gives_rows`, so are the lists that are not within a struct.
+    fn fully_unnested(&mut self, item: Item, gives_rows: bool) -> Result<Vec<Item>> {
+        let value = match self.columns.type_of(&item.value)? {
+            DataType::List(inner) if gives_rows && inner.data_type().is_list() => {
+                self.function("flatten", vec![item.value])?
+            }
+            DataType::List(_) if gives_rows => self.unnest(item.value, false)?,
+            DataType::Struct(fields) => {
+                let mut items = Vec::new();
+                for name in fields.iter().map(|field| field.name()) {
+                    let value = item.value.clone().field(name.as_str());
+                    items.extend(self.fully_unnested(Item { table: None, name: name.clone(), value }, false)?);
+                }
+                return Ok(items);
+            }
+            _ => return Ok(vec![item]),
+        };
+        self.fully_unnested(Item { value, ..item }, gives_rows)
+    }
+
+    /// `stack(rows, values…)`: the values, row by row.
+    fn stacked(&mut self, count: &Expr, values: &[Expr]) -> Result<Vec<Item>> {
+        let Some(&ScalarValue::Int64(Some(rows @ 1..))) = count.as_literal() else {
+            return plan_err!("stack takes a number of rows, and then their values");
+        };
+        let (rows, mut items) = (rows as usize, Vec::new());
+        if rows > values.len() {
+            return plan_err!("stack has {} values, which is too few for its rows", values.len());
+        }
+        let width = values.len().div_ceil(rows);
+        for column in 0..width {
+            let cell = |row| values.get(row * width + column).cloned().unwrap_or(lit(ScalarValue::Null));
+            let list = self.function("make_array", (0..rows).map(cell).collect())?;
+            items.push(Item { table: None, name: format!("col{column}"), value: self.unnest(list, false)? });
+        }
+        Ok(items)
+    }
+
     fn generate(
         &mut self,
         Relation { plan, mut scope }: Relation,
@@ -130,6 +199,22 @@ impl Binder<'_> {
     fn generated(&mut self, Generator { name, arguments, is_numbered, is_outer }: &Generator) -> Result<Vec<Item>> {
         let (is_outer, name) = (*is_outer || name.ends_with("_outer"), name.trim_end_matches("_outer"));
         let values = arguments.iter().map(|argument| self.value(argument)).collect::<Result<Vec<_>>>()?;
+        match (name, &values[..]) {
+            ("stack", [count, cells @ ..]) => return self.stacked(count, cells),
+            ("inline", [list]) => {
+                let value = self.unnest(list.clone(), is_outer)?;
+                let Some(fields) = self.fields_of(&value)? else { return plan_err!("inline takes a list of structs") };
+                return Ok(fields.0.into_iter().map(Item::from).collect());
+            }
+            ("json_tuple", [json, keys @ ..]) if !keys.is_empty() => {
+                let member = |(key, at): (&Expr, usize)| {
+                    let value = self.sql("get_json_object(a, json_path([b]))", [json.clone(), key.clone()])?;
+                    Ok(Item { table: None, name: format!("c{at}"), value })
+                };
+                return keys.iter().zip(0..).map(member).collect();
+            }
+            _ => {}
+        }
         let is_map = values
             .first()
             .map(|first| self.columns.type_of(first))

@@ -34,6 +34,13 @@ impl From<NamedColumn> for Item {
     }
 }
 
+fn renamed(items: Vec<Item>, aliases: &[Ident]) -> Result<Vec<Item>> {
+    if items.len() != aliases.len() {
+        return plan_err!("an item gives {} columns, and has {} aliases", items.len(), aliases.len());
+    }
+    Ok(items.into_iter().zip(aliases).map(|(item, alias)| Item { name: normalised(alias), ..item }).collect())
+}
+
 impl Binder<'_> {
     /// `items`, computed from `plan`, as a table.
     pub(super) fn table_of(&mut self, plan: LogicalPlan, mut items: Vec<Item>) -> Result<Relation> {
@@ -67,9 +74,10 @@ impl Binder<'_> {
                     };
                     items.extend(self.chosen(fields, options)?);
                 }
-                SelectItem::ExprWithAliases { expr: _, aliases: _ } => {
-                    return not_impl_err!("several aliases for one item");
-                }
+                SelectItem::ExprWithAliases { expr, aliases } => match self.generated_items(expr, true)? {
+                    Some(own) => items.extend(renamed(own, aliases)?),
+                    None => return not_impl_err!("several aliases for one item, unless it gives several columns"),
+                },
             }
         }
         if items.is_empty() { plan_err!("no column is left to select") } else { Ok(items) }
@@ -78,6 +86,9 @@ impl Binder<'_> {
     pub(super) fn item(&mut self, written: &ast::Expr, alias: Option<&Ident>) -> Result<Vec<Item>> {
         if let Some(items) = self.for_each_column(written, alias)? {
             return Ok(items);
+        }
+        if let Some(items) = self.generated_items(written, false)? {
+            return if let Some(alias) = alias { renamed(items, std::slice::from_ref(alias)) } else { Ok(items) };
         }
         let (expansions, mut value) = (self.macros.count, self.value(written)?);
         if let Some(fields) = self.unnested_fields(&value)? {
@@ -98,7 +109,7 @@ impl Binder<'_> {
         }])
     }
 
-    /// If `written` has `COLUMNS(*)` or `COLUMNS('pattern')` in it, its value for each of those columns, under that one's name.
+    /// If `written` has `COLUMNS(…)` in it, its value for each of those columns, under that one's name.
     fn for_each_column(&mut self, written: &ast::Expr, alias: Option<&Ident>) -> Result<Option<Vec<Item>>> {
         let selector = |part: &ast::Expr| match part {
             ast::Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. }) => {
@@ -123,9 +134,19 @@ impl Binder<'_> {
         let none = WildcardAdditionalOptions::default();
         let mut items = self
             .wildcard(&[], if let FunctionArgExpr::WildcardWithOptions(options) = &first { options } else { &none })?;
-        if let FunctionArgExpr::Expr(pattern) = &first {
+        if let FunctionArgExpr::Expr(ast::Expr::Array(names)) = &first {
+            let mut wanted = Vec::new();
+            for name in &names.elem {
+                let Some(name) = crate::paths::literal(name) else { return plan_err!("COLUMNS takes names in quotes") };
+                let scope = &self.block()?.scope;
+                wanted.push(Expr::from(scope.0[scope.require(&[Ident::new(name)])?].column.clone()));
+            }
+            items.retain(|item| wanted.contains(&item.value));
+        } else if let FunctionArgExpr::Expr(pattern) = &first {
             let pattern = crate::paths::literal(pattern).and_then(|pattern| regex::Regex::new(&pattern).ok());
-            let Some(pattern) = pattern else { return plan_err!("COLUMNS takes *, or a regular expression in quotes") };
+            let Some(pattern) = pattern else {
+                return plan_err!("COLUMNS takes *, a list of names, or a regular expression in quotes");
+            };
             items.retain(|item| pattern.is_match(&item.name));
         }
         for item in &mut items {
@@ -142,7 +163,7 @@ impl Binder<'_> {
     }
 
     /// The fields of a struct as columns. `None` if `value` is of another type.
-    fn fields_of(&mut self, value: &Expr) -> Result<Option<Scope>> {
+    pub(super) fn fields_of(&mut self, value: &Expr) -> Result<Option<Scope>> {
         let DataType::Struct(fields) = self.columns.type_of(value)? else { return Ok(None) };
         let column = |field: &FieldRef| {
             let column = self.columns.add(field.name(), field);

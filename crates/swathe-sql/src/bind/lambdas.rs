@@ -9,15 +9,31 @@ use datafusion::functions::core::expr_ext::FieldAccessor;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr::{HigherOrderFunction, Lambda, LambdaVariable};
 use datafusion::sql::sqlparser::ast::{self, LambdaFunction};
+use swathe_core::fail;
 
 use super::calls::Call;
 use super::expression::negated_if;
 use super::{Binder, normalised};
+use crate::functions::list_fold;
+
+/// A reduction's lambda is bound twice, so each one around it doubles the work.
+const MAX_OUTER_PARAMETERS: usize = 16;
 
 impl Binder<'_> {
     /// `None` if `call` has no lambda.
     pub(super) fn lambda_call(&mut self, call: &Call) -> Result<Option<Expr>> {
-        let [(None, Some(list)), (None, Some(ast::Expr::Lambda(lambda)))] = call.arguments[..] else { return Ok(None) };
+        use ast::Expr::Lambda as Written;
+        let reduces = call.name.ends_with("reduce") || call.name == "aggregate";
+        let (list, lambda, start) = match call.arguments[..] {
+            [(None, Some(list)), (None, Some(Written(lambda)))] => (list, lambda, None),
+            [(None, Some(list)), (None, Some(Written(lambda))), (None, start @ Some(_))]
+            | [(None, Some(list)), (None, start @ Some(_)), (None, Some(Written(lambda)))]
+                if reduces =>
+            {
+                (list, lambda, start)
+            }
+            _ => return Ok(None),
+        };
         let (LambdaFunction { params, body, syntax: _ }, list) = (lambda, self.value(list)?);
         let item = match self.columns.type_of(&list)? {
             DataType::Null => return Ok(Some(list)),
@@ -26,15 +42,19 @@ impl Binder<'_> {
             }
             other => return plan_err!("{} takes a list, and not a value of type {other}", call.name),
         };
+        if params.len() > 2 || reduces && params.len() < 2 {
+            return not_impl_err!("{} with {} parameters", call.name, params.len());
+        }
+        let mut list = self.cast(list, &DataType::new_list(item, true))?;
+        self.macros.count += 1;
+        if reduces {
+            return self.reduction(list, start, lambda).map(Some);
+        }
         let function = match call.name.as_str() {
             name if name.ends_with("filter") => "array_filter",
             name if name.ends_with("transform") || name.ends_with("apply") => "array_transform",
-            name if name.ends_with("reduce") || params.len() > 2 => {
-                return not_impl_err!("{name} with {} parameters", params.len());
-            }
             _ => "array_any_match",
         };
-        let mut list = self.cast(list, &DataType::new_list(item, true))?;
         if params.len() == 2 {
             list = self.sql("arrays_zip(a, generate_series(1, len(a)))", [list])?;
         }
@@ -48,8 +68,51 @@ impl Binder<'_> {
         if function == "array_filter" && params.len() == 2 {
             value = self.with_lambda("array_transform", value, &variable, parts_of(&variable, 2).swap_remove(0))?;
         }
-        self.macros.count += 1;
         Ok(Some(negated_if(is_forall, value)))
+    }
+
+    /// Without a `start`, the list's first item is that. The value so far has a type that holds both it and the lambda's.
+    fn reduction(&mut self, list: Expr, start: Option<&ast::Expr>, lambda: &LambdaFunction) -> Result<Expr> {
+        let (list, known) = (self.computed_once(list)?, self.lambda_variables.len());
+        if known > MAX_OUTER_PARAMETERS {
+            return fail!(
+                LimitExceeded,
+                "a list is reduced inside lambdas with over {MAX_OUTER_PARAMETERS} parameters, which is the limit"
+            );
+        }
+        let (mut start, list) = match start {
+            Some(start) => (self.value(start)?, list),
+            None => (self.sql("a[1]", [list.clone()])?, self.sql("array_pop_front(a)", [list])?),
+        };
+        let (item, name) = (self.item_of(&list)?, format!("#so_far{known}"));
+        let bind = |binder: &mut Self, start: &Expr| {
+            let so_far = Field::new(&name, binder.columns.type_of(start)?, true);
+            let variables = [LambdaVariable::new(name.clone(), Some(Arc::new(so_far))), item.clone()];
+            let names = lambda.params.iter().map(|parameter| normalised(&parameter.name));
+            binder.lambda_variables.extend(names.zip(variables.map(Expr::LambdaVariable)));
+            let body = binder.value(&lambda.body);
+            binder.lambda_variables.truncate(known);
+            body
+        };
+        let first_step = bind(self, &start)?;
+        let kind = self.unified(vec![start.clone(), first_step], "a list's reduction")?.1;
+        start = self.cast(start, &kind)?;
+        let body = bind(self, &start)?;
+        let lambda = Expr::Lambda(Lambda::new(vec![name.clone(), item.name.clone()], self.cast(body, &kind)?));
+        Ok(Expr::HigherOrderFunction(HigherOrderFunction::new(list_fold(), vec![list, start, lambda])))
+    }
+
+    /// A list of what `value` makes of each item of `list`.
+    pub(super) fn each_item(
+        &mut self,
+        list: Expr,
+        value: impl FnOnce(&mut Self, Expr) -> Result<Expr>,
+    ) -> Result<Expr> {
+        let item = self.item_of(&list)?;
+        self.lambda_variables.push((item.name.clone(), Expr::LambdaVariable(item.clone())));
+        let body = value(self, Expr::LambdaVariable(item.clone()));
+        self.lambda_variables.pop();
+        self.with_lambda("array_transform", list, &item, body?)
     }
 
     /// It is named by its depth, so that two lambdas that are written alike are equal.

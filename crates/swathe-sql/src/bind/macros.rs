@@ -61,7 +61,9 @@ impl Binder<'_> {
         let is_reordered =
             call.within_group.iter().any(|key| key.options.asc == Some(false)) || !call.order_by.is_empty();
         let is_column = written.args == FunctionArguments::None && name != "localtimestamp";
-        if is_native && (!is_plain || is_reordered) || self.is_users_function(name) || is_column {
+        let count = call.arguments.len() + call.within_group.len();
+        let is_short = catalog::macros(name).iter().all(|entry| entry.parameters().len() > count);
+        if is_native && (!is_plain || is_reordered || is_short) || self.is_users_function(name) || is_column {
             return Ok(None);
         }
         if !first.is_aggregate() {
@@ -152,6 +154,7 @@ impl Binder<'_> {
             "text" => kind.is_string(),
             "whole" => kind.is_integer() || kind.is_null(),
             "number" => kind.is_numeric(),
+            "fraction" => kind.is_numeric() && !kind.is_integer(),
             "flag" => *kind == DataType::Boolean,
             "list" => kind.is_list(),
             "map" => matches!(kind, DataType::Map(..)),

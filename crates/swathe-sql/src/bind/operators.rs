@@ -40,6 +40,14 @@ fn template_of(operator: &BinaryOperator) -> Option<&'static str> {
     })
 }
 
+/// A balanced tree of ORs, which keeps a long list shallow.
+fn any_of(mut tests: Vec<Expr>) -> Expr {
+    while tests.len() > 1 {
+        tests = tests.chunks(2).filter_map(|pair| pair.iter().cloned().reduce(Expr::or)).collect();
+    }
+    tests.pop().unwrap_or(lit(false))
+}
+
 fn subquery_in(written: &ast::Expr) -> Option<&ast::Query> {
     match written {
         ast::Expr::Subquery(query) => Some(query),
@@ -186,13 +194,8 @@ impl Binder<'_> {
             return Ok(negated_if(negated, self.any(subject, Operator::Eq, query)?));
         }
         if row_of(subject).len() > 1 {
-            let mut tests =
-                list.iter().map(|row| self.comparison(subject, Operator::Eq, row)).collect::<Result<Vec<_>>>()?;
-            // A balanced tree keeps a long list shallow.
-            while tests.len() > 1 {
-                tests = tests.chunks(2).filter_map(|pair| pair.iter().cloned().reduce(Expr::or)).collect();
-            }
-            return Ok(negated_if(negated, tests.pop().unwrap_or(lit(false))));
+            let tests = list.iter().map(|row| self.comparison(subject, Operator::Eq, row)).collect::<Result<_>>()?;
+            return Ok(negated_if(negated, any_of(tests)));
         }
         let mut all = self.operands(&[subject].into_iter().chain(list).collect::<Vec<_>>())?;
         self.make_comparable(&mut all)?;
@@ -245,6 +248,25 @@ impl Binder<'_> {
             pattern = LIKE_PATTERN.call([pattern, self.literal(&escape.value)?]);
         }
         self.with_parameter_types(Expr::Like(Like::new(negated, Box::new(text), Box::new(pattern), None, ignores_case)))
+    }
+
+    /// `text LIKE ANY (a, b)`, or the same with a list.
+    pub(super) fn like_any(
+        &mut self,
+        [text, patterns]: [&ast::Expr; 2],
+        escape: Option<&ValueWithSpan>,
+        negated: bool,
+        ignores_case: bool,
+    ) -> Result<Expr> {
+        let patterns = match row_of(patterns)[..] {
+            [ast::Expr::Array(list)] => list.elem.iter().collect(),
+            [ast::Expr::Subquery(_)] => return not_impl_err!("LIKE ANY of a subquery; use EXISTS"),
+            ref all => all.to_vec(),
+        };
+        let text = self.value(text).and_then(|text| self.computed_once(text))?;
+        let text = self.placeholder_for(text);
+        let tests = patterns.into_iter().map(|pattern| self.like([&text, pattern], escape, negated, ignores_case));
+        tests.collect::<Result<_>>().map(any_of)
     }
 
     pub(super) fn similar_to(

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use datafusion::common::{Column, TableReference, internal_datafusion_err, plan_err};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::functions::core::expr_ext::FieldAccessor;
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, lit};
 use datafusion::sql::sqlparser::ast::{self, Ident, ObjectName};
 use swathe_core::{fail, failure};
 
@@ -227,6 +227,18 @@ impl Binder<'_> {
         }
         let Some((value, fields)) = found.or(alias) else { return self.block()?.scope.unknown(path) };
         fields.iter().try_fold(value, |value, field| self.field(value, field))
+    }
+
+    /// The row of the table `name`, as a struct. If there is no such table either, the error is `no_column`.
+    pub(super) fn whole_row(&mut self, name: &Ident, no_column: DataFusionError) -> Result<Expr> {
+        let (table, block) = (std::slice::from_ref(name), self.block()?);
+        let own = block.scope.0.iter().filter(|named| named.is_of(table));
+        let fields = Vec::from_iter(own.flat_map(|named| [lit(&named.name), named.column.clone().into()]));
+        if fields.is_empty() || block.lookup(table).is_err() {
+            return Err(no_column);
+        }
+        self.macros.count += 1;
+        self.scalar_call("named_struct", fields)
     }
 
     pub(super) fn field(&self, value: Expr, field: &Ident) -> Result<Expr> {

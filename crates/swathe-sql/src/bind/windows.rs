@@ -8,7 +8,7 @@ use datafusion::error::Result;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::{Expr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, cast};
-use datafusion::sql::sqlparser::ast::{Ident, NamedWindowDefinition, NamedWindowExpr, WindowSpec, WindowType};
+use datafusion::sql::sqlparser::ast::{self, Ident, NamedWindowDefinition, NamedWindowExpr, WindowSpec, WindowType};
 use swathe_core::fail;
 
 use super::calls::Call;
@@ -100,6 +100,19 @@ impl Binder<'_> {
     /// `window` names no other.
     pub(super) fn over(&mut self, call: &Call, window: WindowSpec) -> Result<Expr> {
         let WindowSpec { window_name: _, partition_by, order_by, window_frame } = window;
+        // An aggregate of a whole partition can be given its rows in any order.
+        if !call.order_by.is_empty()
+            && order_by.is_empty()
+            && window_frame.is_none()
+            && self.state.aggregate_functions().contains_key(&call.name)
+        {
+            let (start_bound, end_bound) =
+                (ast::WindowFrameBound::Preceding(None), Some(ast::WindowFrameBound::Following(None)));
+            let window_frame = Some(ast::WindowFrame { units: ast::WindowFrameUnits::Rows, start_bound, end_bound });
+            let ordered =
+                WindowSpec { window_name: None, partition_by, order_by: call.order_by.to_vec(), window_frame };
+            return self.over(&Call { order_by: &[], ..call.clone() }, ordered);
+        }
         let (function, mut args) = self.window_function(call)?;
         if let ("lag" | "lead", [value, _, default]) = (function.name(), &mut args[..]) {
             // DataFusion would cast the default to the value's type, whatever that lost.
@@ -119,7 +132,11 @@ impl Binder<'_> {
         partition_by.retain(|key| !matches!(key, Expr::Literal(..)));
         let mut order_by = self.sort_keys(&order_by, Self::value)?;
         let window_frame = match window_frame {
-            Some(written) => {
+            Some(mut written) => {
+                [&mut written.start_bound]
+                    .into_iter()
+                    .chain(&mut written.end_bound)
+                    .try_for_each(|bound| self.as_literal(bound))?;
                 let frame = WindowFrame::try_from(written)?;
                 frame.regularize_order_bys(&mut order_by)?;
                 if let [key] = &mut order_by[..]
@@ -160,6 +177,29 @@ impl Binder<'_> {
         Ok(if is_rank { cast(column, DataType::Int64) } else { column })
     }
 
+    /// In a frame, DataFusion takes `2` and `INTERVAL '2' DAY`, but not `1 + 1`, a parameter or `INTERVAL 2 DAY`.
+    fn as_literal(&mut self, bound: &mut ast::WindowFrameBound) -> Result<()> {
+        let (ast::WindowFrameBound::Preceding(Some(offset)) | ast::WindowFrameBound::Following(Some(offset))) = bound
+        else {
+            return Ok(());
+        };
+        let (count, is_quoted) = match offset.as_mut() {
+            ast::Expr::Interval(interval) => (interval.value.as_mut(), true),
+            count => (count, false),
+        };
+        let value = self.constant(count, "the offset of a frame")?;
+        if !matches!(value, Expr::Placeholder(_)) && self.columns.type_of(&value)?.is_integer() {
+            let digits = self.evaluate(value)?.to_string();
+            if digits.parse::<u64>().is_err() {
+                return plan_err!("the offset of a frame must be 0 or more, and is {digits}");
+            }
+            let literal =
+                if is_quoted { ast::Value::SingleQuotedString(digits) } else { ast::Value::Number(digits, false) };
+            *count = ast::Expr::value(literal);
+        }
+        Ok(())
+    }
+
     fn window_function(&mut self, call: &Call) -> Result<(WindowFunctionDefinition, Vec<Expr>)> {
         let state = self.state;
         if let Some(function) = state.window_functions().get(&call.name) {
@@ -174,7 +214,9 @@ impl Binder<'_> {
             return self.unknown_function(&call.name);
         };
         if !call.order_by.is_empty() || !call.within_group.is_empty() {
-            return not_impl_err!("ORDER BY or WITHIN GROUP in an aggregate that has OVER");
+            return not_impl_err!(
+                "WITHIN GROUP with OVER, or ORDER BY in an aggregate whose window has an order or a frame"
+            );
         }
         let arguments = self.aggregate_arguments(call, function)?;
         self.check_arguments(&call.name, &arguments, function.as_ref())?;

@@ -4,9 +4,11 @@
 pub(crate) mod bins;
 pub(crate) mod catalog;
 pub(crate) mod conditions;
+mod fold;
 pub(crate) mod formats;
 pub(crate) mod intervals;
 pub(crate) mod json;
+pub(crate) mod list_text;
 pub(crate) mod patterns;
 mod rowwise;
 mod summaries;
@@ -20,6 +22,7 @@ use std::sync::Arc;
 pub use catalog::function_reference;
 pub(crate) use catalog::with_macros;
 use datafusion::logical_expr::ScalarUDF;
+pub use fold::list_fold;
 pub use summaries::aggregates;
 use swathe_core::builtin::Builtin;
 use swathe_core::casts::Convert;
@@ -33,6 +36,8 @@ pub fn functions() -> Vec<Arc<ScalarUDF>> {
         formats::STRFTIME_FORMAT,
         intervals::AS_INTERVAL,
         intervals::SCALE_INTERVAL,
+        list_text::IS_LIST_TEXT,
+        list_text::LIST_ITEMS,
         patterns::LIKE_PATTERN,
         patterns::SIMILAR_REGEX,
         zones::ADD_INTERVAL,
@@ -53,10 +58,11 @@ pub fn functions() -> Vec<Arc<ScalarUDF>> {
 }
 
 /// Spark's own, where no other system has a function of that name with another meaning.
-fn of_spark() -> [Arc<ScalarUDF>; 24] {
+fn of_spark() -> [Arc<ScalarUDF>; 27] {
     use datafusion_spark::function::{bitwise, datetime, hash, map, math, string, url};
     [
         bitwise::bit_count(),
+        bitwise::bit_get(),
         datetime::make_interval(),
         datetime::next_day(),
         hash::crc32(),
@@ -74,10 +80,12 @@ fn of_spark() -> [Arc<ScalarUDF>; 24] {
         math::unhex(),
         math::width_bucket(),
         string::base64(),
+        string::elt(),
         string::format_string(),
         string::soundex(),
         string::unbase64(),
         url::parse_url(),
+        url::try_parse_url(),
         url::url_decode(),
         url::url_encode(),
     ]

@@ -1,5 +1,6 @@
 //! Functions of text that DataFusion lacks.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Float64Array, Int64Array, StringViewArray};
@@ -16,7 +17,7 @@ use unicode_normalization::char::is_combining_mark;
 
 use super::rowwise::{TEXT, builtin, map_rows, map_to_lists, takes, text_list, texts};
 
-pub(super) const FUNCTIONS: [Builtin; 12] = [
+pub(super) const FUNCTIONS: [Builtin; 14] = [
     builtin!("strip_accents", |types| takes(types, 1, TEXT), |arguments, _| {
         let strip =
             |text: &str| text.nfd().filter(|character| !is_combining_mark(*character)).nfc().collect::<String>();
@@ -46,6 +47,26 @@ pub(super) const FUNCTIONS: [Builtin; 12] = [
     }),
     builtin!("jaro_winkler_similarity", |types| takes(types, 2, Float64), |arguments, _| {
         map_rows::<2, _, Float64Array>(arguments, |[a, b]| Ok(Some(strsim::jaro_winkler(a, b))))
+    }),
+    builtin!("jaccard", |types| takes(types, 2, Float64), |arguments, _| {
+        map_rows::<2, _, Float64Array>(arguments, |texts| {
+            let [a, b] = texts.map(|text| HashSet::<char>::from_iter(text.chars()));
+            Ok(Some(a.intersection(&b).count() as f64 / a.union(&b).count() as f64))
+        })
+    }),
+    builtin!("to_base", |types| takes(types, 2, TEXT), |arguments, _| {
+        map_rows::<2, _, StringViewArray>(arguments, |[number, base]| {
+            let (Ok(number), Ok(base @ 2..=36)) = (number.parse::<u64>(), base.parse::<u32>()) else {
+                return exec_err!(
+                    "to_base takes a whole number from 0 and a base from 2 to 36, and not {number} and {base}"
+                );
+            };
+            let quotients =
+                std::iter::successors(Some(number), |rest| Some(rest / u64::from(base)).filter(|rest| *rest > 0));
+            let digits =
+                Vec::from_iter(quotients.filter_map(|rest| char::from_digit((rest % u64::from(base)) as u32, base)));
+            Ok(Some(digits.iter().rev().map(char::to_ascii_uppercase).collect::<String>()))
+        })
     }),
     builtin!("regexp_escape", |types| takes(types, 1, TEXT), |arguments, _| {
         map_rows::<1, _, StringViewArray>(arguments, |[text]| Ok(Some(regex::escape(text))))

@@ -7,6 +7,7 @@
 //! | `SUMMARIZE t`, `DESCRIBE t` | `SELECT * FROM t PREWHERE mark()` |
 //! | `WHERE … USING SAMPLE 10` | `PREWHERE mark(10) WHERE …` |
 //! | `FROM t WHERE …` | `SELECT * FROM t WHERE …` |
+//! | `SELECT total: a + b` | `SELECT a + b AS total` |
 //! | `STRUCT(a INT)` | `STRUCT<a INT>` |
 //! | `INSERT INTO t BY NAME` | `INSERT INTO t (mark)` |
 //! | `ASOF LEFT JOIN` | `GLOBAL LEFT JOIN` |
@@ -38,7 +39,8 @@ const TRIGGERS: &[&str] = &[
 const METHODS: &[&str] = &["reservoir", "bernoulli", "system"];
 
 pub(super) fn rewrite(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
-    if !tokens.iter().any(|token| is_word(&token.token, TRIGGERS) || is_word(&token.token, &["from"])) {
+    let is_trigger = |token: &Token| is_word(token, TRIGGERS) || is_word(token, &["from"]) || *token == Token::Colon;
+    if !tokens.iter().any(|token| is_trigger(&token.token)) {
         return Ok(tokens);
     }
     let mut code = tokens.into_iter().filter(|token| !matches!(token.token, Token::Whitespace(_)));
@@ -140,12 +142,42 @@ fn select_all(mut nodes: Nodes) -> Nodes {
     nodes
 }
 
+/// Moves the alias of each `name: value` in a SELECT list to the end of its item.
+fn aliases_last(nodes: Nodes) -> Nodes {
+    const ENDS: &[&str] =
+        &["from", "where", "group", "having", "qualify", "order", "limit", "union", "intersect", "except"];
+    let (mut moved, mut alias, mut is_in_list, mut depth) = (Nodes::new(), Nodes::new(), false, 0_usize);
+    for node in nodes {
+        let is_last = |words| moved.last().is_some_and(|last| last.is(words));
+        let ends_list = node.is(ENDS) && !is_last(&["distinct", "within"]);
+        match (node.token(), &moved[..]) {
+            (Token::LBracket | Token::LBrace, _) => depth += 1,
+            (Token::RBracket | Token::RBrace, _) => depth = depth.saturating_sub(1),
+            _ if depth > 0 => {}
+            (Token::Colon, [.., before, name])
+                if is_in_list
+                    && matches!(name.token(), Token::Word(_))
+                    && (before.is(&["select", "distinct"]) || *before.token() == Token::Comma) =>
+            {
+                alias = [words("AS"), moved.split_off(moved.len() - 1)].concat();
+                continue;
+            }
+            (next, _) if ends_list || *next == Token::Comma => moved.append(&mut alias),
+            _ => {}
+        }
+        is_in_list = node.is(&["select"]) || is_in_list && !ends_list;
+        moved.push(node);
+    }
+    moved.append(&mut alias);
+    moved
+}
+
 fn rewrite_all(nodes: Nodes, is_statement: bool) -> Result<Nodes> {
     let inside = |node| match node {
         Node::Group(open, inside, close) => Ok(Node::Group(open, rewrite_all(inside, false)?, close)),
         token => Ok(token),
     };
-    let mut nodes = select_all(nodes.into_iter().map(inside).collect::<Result<Nodes>>()?);
+    let mut nodes = select_all(aliases_last(nodes.into_iter().map(inside).collect::<Result<Nodes>>()?));
     let mut at = 0;
     while at < nodes.len() {
         let rest = &nodes[at..];

@@ -1,10 +1,11 @@
-//! sqlparser's generic dialect, with lambdas, list comprehensions, `**`, and PostgreSQL's precedence for `||` and `->`.
+//! sqlparser's generic dialect, with lambdas, list comprehensions, `IN` of a list, `**`, and PostgreSQL's precedence for
+//! `||` and `->`.
 
 use std::any::TypeId;
 
 use datafusion::sql::sqlparser::ast::{
     Array, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments,
-    Ident, LambdaFunction, LambdaFunctionParameter, LambdaSyntax, OneOrManyWithParens, Statement,
+    Ident, LambdaFunction, LambdaFunctionParameter, LambdaSyntax, OneOrManyWithParens, Statement, UnaryOperator,
 };
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -23,7 +24,8 @@ pub(crate) const POWER: &str = "**";
 #[rustfmt::skip]
 const TAKE_LAMBDAS: &[&str] = &[
     "list_transform", "array_transform", "list_apply", "array_apply", "apply", "transform", "list_filter", "array_filter",
-    "filter", "list_any_match", "array_any_match", "any_match", "exists", "forall", "list_reduce",
+    "filter", "list_any_match", "array_any_match", "any_match", "exists", "forall", "list_reduce", "array_reduce", "reduce",
+    "aggregate",
 ];
 
 #[derive(Debug)]
@@ -89,7 +91,7 @@ impl Dialect for Swathe {
         } else if parser.parse_keyword(Keyword::DIV) {
             BinaryOperator::MyIntegerDivide
         } else {
-            return None;
+            return in_list_value(parser, left, precedence);
         };
         let left = Box::new(left.clone());
         Some(parser.parse_subexpr(precedence).map(|right| Expr::BinaryOp { left, op, right: Box::new(right) }))
@@ -130,21 +132,48 @@ fn lambda(names: Vec<Ident>, body: Expr) -> Expr {
     Expr::Lambda(LambdaFunction { params, body: Box::new(body), syntax: LambdaSyntax::Arrow })
 }
 
-/// `f(list, lambda x: …)`, `f(list, x -> …)` or `f(list, (x, i) -> …)`.
+/// A call whose arguments after the first may be `lambda x: …`, `x -> …` or `(x, i) -> …`.
 fn call_with_lambda(parser: &mut Parser) -> Parsed<Expr> {
+    let parameters = |parser: &mut Parser| {
+        let has_keyword = parser.parse_keyword(Keyword::LAMBDA);
+        let has_brackets = parser.consume_token(&Token::LParen);
+        let names = match has_keyword || has_brackets {
+            true => parser.parse_comma_separated(Parser::parse_identifier)?,
+            false => vec![parser.parse_identifier()?],
+        };
+        if has_brackets {
+            parser.expect_token(&Token::RParen)?;
+        }
+        parser.expect_token(if has_keyword { &Token::Colon } else { &Token::Arrow }).map(|_| names)
+    };
     let name = parser.parse_identifier()?;
     parser.expect_token(&Token::LParen)?;
-    let list = parser.parse_expr()?;
-    parser.expect_token(&Token::Comma)?;
-    let has_keyword = parser.parse_keyword(Keyword::LAMBDA);
-    let has_brackets = parser.consume_token(&Token::LParen);
-    let names = parser.parse_comma_separated(Parser::parse_identifier)?;
-    if has_brackets {
-        parser.expect_token(&Token::RParen)?;
+    let mut arguments = vec![parser.parse_expr()?];
+    while parser.consume_token(&Token::Comma) {
+        let (names, value) = (parser.maybe_parse(parameters)?, parser.parse_expr()?);
+        arguments.push(if let Some(names) = names { lambda(names, value) } else { value });
     }
-    parser.expect_token(if has_keyword { &Token::Colon } else { &Token::Arrow })?;
-    let body = parser.parse_expr()?;
-    parser.expect_token(&Token::RParen).map(|_| call(name, vec![list, lambda(names, body)]))
+    parser.expect_token(&Token::RParen).map(|_| call(name, arguments))
+}
+
+/// `value [NOT] IN list`, where no round bracket follows. As in DuckDB, it is `contains(list, value)`.
+fn in_list_value(parser: &mut Parser, value: &Expr, precedence: u8) -> Option<Parsed<Expr>> {
+    let ahead = |count| &parser.peek_nth_token_ref(count).token;
+    let is_negated = is_word(ahead(0), &["not"]);
+    let (operator, list) = (ahead(usize::from(is_negated)), ahead(usize::from(is_negated) + 1));
+    if !is_word(operator, &["in"]) || *list == Token::LParen || is_word(list, &["unnest"]) {
+        return None;
+    }
+    (0..=usize::from(is_negated)).for_each(|_| parser.advance_token());
+    let test = |list| {
+        let has = call(Ident::new("contains"), vec![list, value.clone()]);
+        if is_negated {
+            Expr::Nested(Box::new(Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(has) }))
+        } else {
+            has
+        }
+    };
+    Some(parser.parse_subexpr(precedence).map(test))
 }
 
 /// What follows the bracket of `[a, b]`, or of `[value FOR x IN list IF condition]`.

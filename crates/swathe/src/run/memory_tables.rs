@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::compute::{filter_record_batch, not};
+use datafusion::common::TableReference;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use futures::TryStreamExt;
@@ -52,6 +53,14 @@ impl Runner {
         let table = Arc::new(old.alter(new.table, sources)?);
         self.context.deregister_table(new.name.clone())?;
         self.context.register_table(new.name, table).map(drop)
+    }
+
+    pub(super) async fn rename_table(&self, old: TableReference, new: TableReference) -> Result<()> {
+        if self.context.table_exist(new.clone())? {
+            return fail!(AlreadyExists, "the table {new} already exists");
+        }
+        self.context.register_table(new, self.context.table_provider(old.clone()).await?)?;
+        self.context.deregister_table(old).map(drop)
     }
 
     pub(super) async fn change_rows(

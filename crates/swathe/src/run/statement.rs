@@ -51,6 +51,7 @@ impl Runner {
             BoundStatement::AlterTable { old, new, sources } => {
                 self.alter_table(&old, *new, &sources, tracker).await.map(done)
             }
+            BoundStatement::RenameTable { old, new } => self.rename_table(old, new).await.map(done),
             BoundStatement::CreateIndex { table, key } => key.map_or(Ok(()), |key| table.add_key(key)).map(done),
             BoundStatement::ChangeSession(change) => self.change_session(change).map(done),
             BoundStatement::Command(plan) => self.command(plan, tracker).await.map(|()| None),

@@ -1,5 +1,6 @@
 //! JSON, which is kept as text. A function reads only as much of it as its path needs, so numbers keep their digits.
 
+mod edits;
 mod paths;
 mod typed;
 
@@ -20,10 +21,11 @@ pub(crate) use paths::children;
 use paths::{LastPath, parse, plain_text};
 
 /// The functions whose results are JSON, and so are not quoted when they go into other JSON.
-pub(crate) const GIVE_JSON: [&str; 5] = ["json_at", "json_of", "json_minified", "json_array_of", "json_object_of"];
+pub(crate) const GIVE_JSON: [&str; 7] =
+    ["json_patched", "json_strip_nulls", "json_at", "json_of", "json_minified", "json_array_of", "json_object_of"];
 
 pub(super) fn functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
-    FUNCTIONS.into_iter().map(partial)
+    FUNCTIONS.into_iter().chain(edits::FUNCTIONS).map(partial)
 }
 
 const FUNCTIONS: [Builtin; 13] = [
