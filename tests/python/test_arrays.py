@@ -71,6 +71,7 @@ np.clip(a, -0.5, 0.5); np.clip(k, None, 3); np.round(a, 2); np.round(k, -1); np.
 a[[5, 0, 1, 2, -1]]; a[:, [True, False] * 3]; t[1, :, [0, 2]]; t[..., None, ::-2]; a[np.int32(2)]; a[[]]; a[9:]
 np.flip(t, (0, 2)); np.moveaxis(t, 0, -1); np.swapaxes(t, 0, 1); np.squeeze(t[:1]); np.expand_dims(a, (0, 2))
 np.vstack([a, v]); np.hstack([a, k]); np.concat([a, t], None); np.diff(t, 2, 1); np.ravel(t.T); t.reshape(-1, 8)
+np.tile(v, (2, 3)); np.tile(a, 2); np.tile(a, (0, 1)); np.repeat(a, 2); np.repeat(t, [0, 3, 1, 1, 2], -2)
 np.tril(a, 1); np.triu(t, -1); np.zeros_like(k); np.full_like(a, 2.5); np.meshgrid(v, a[:, 0])[1]; np.unstack(t)[2]
 np.dot(t, b); np.tensordot(t, t, ([0, 2], [0, 2])); np.vecdot(z, a); np.outer(v, a); np.trace(a, 1); np.trace(t)
 np.linalg.solve(b, v); np.linalg.solve(b, z.T); np.linalg.solve(k[:6], k.T); np.linalg.inv(b)

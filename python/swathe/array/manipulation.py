@@ -12,7 +12,7 @@ from swathe.errors import InvalidInputError
 
 __all__ = [
     "broadcast_arrays", "broadcast_to", "concat", "diff", "expand_dims", "flip", "hstack", "moveaxis", "permute_dims",
-    "ravel", "reshape", "roll", "squeeze", "stack", "swapaxes", "take", "unstack", "vstack",
+    "ravel", "repeat", "reshape", "roll", "squeeze", "stack", "swapaxes", "take", "tile", "unstack", "vstack",
 ]  # fmt: skip
 
 
@@ -24,6 +24,23 @@ def take(x: Any, indices: Any, /, axis: int | None = None) -> Array:
     """The elements at `indices` along `axis`, or in C order."""
     positions = np.asarray(indices)
     return along(ravel(x) if axis is None else as_array(x), axis or 0, positions + 0)
+
+
+def repeat(x: Any, repeats: Integers, /, axis: int | None = None) -> Array:
+    """Each element along `axis`, or in C order, `repeats` times. That may be a number for each."""
+    values = ravel(x) if axis is None else as_array(x)
+    [at] = as_axes(axis or 0, values.ndim)
+    return along(values, at, np.repeat(np.arange(values.shape[at]), np.asarray(repeats)))
+
+
+def tile(x: Any, repetitions: Integers, /) -> Array:
+    """Copies of the whole of `x`, so many along each of the last axes."""
+    counts = as_shape(repetitions)
+    values = as_array(x)[(None,) * max(len(counts) - as_array(x).ndim, 0)]
+    for at, count in enumerate(counts, values.ndim - len(counts)):
+        if count != 1:
+            values = concat([values] * count, at) if count else along(values, at, slice(0))
+    return values
 
 
 def concat(arrays: Iterable[Any], /, axis: int | None = 0) -> Array:
