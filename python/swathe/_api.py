@@ -28,6 +28,7 @@ from swathe.errors import (
 from swathe.expr import Expr, SortKey
 from swathe.frame import DataFrame, GroupBy, concat
 from swathe.functions import (
+    all,
     avg,
     call,
     coalesce,
@@ -37,6 +38,7 @@ from swathe.functions import (
     count,
     count_distinct,
     dense_rank,
+    exclude,
     ident,
     lag,
     lead,
@@ -52,6 +54,7 @@ from swathe.functions import (
     sql_expr,
     struct,
     sum,
+    sum_horizontal,
     when,
 )
 from swathe.layouts import Layout, Map, Partitioning
@@ -102,6 +105,7 @@ __all__ = [
     "UserFunctionError",
     "WriteSummary",
     "__version__",
+    "all",
     "avg",
     "call",
     "coalesce",
@@ -112,6 +116,7 @@ __all__ = [
     "count",
     "count_distinct",
     "dense_rank",
+    "exclude",
     "ident",
     "lag",
     "lead",
@@ -127,6 +132,7 @@ __all__ = [
     "sql_expr",
     "struct",
     "sum",
+    "sum_horizontal",
     "udf",
     "when",
 ]

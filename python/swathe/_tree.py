@@ -32,6 +32,14 @@ class Role(enum.Flag):
     SQL = enum.auto()
 
 
+@dataclass(frozen=True)
+class Selection:
+    """Several columns: those in `names`, or else all, apart from those in `excluded`."""
+
+    names: tuple[str, ...] | None = None
+    excluded: tuple[str, ...] = ()
+
+
 @dataclass(eq=False, repr=False)
 class Node:
     build: Callable[..., _swathe.Expr]
@@ -39,6 +47,8 @@ class Node:
     role: Role = Role.NONE
     # What it becomes in a window, given that and its operands.
     in_window: Callable[..., Node] | None = None
+    # The columns that it stands for, one after another.
+    selects: Selection | None = None
     # Whether it is in a window already.
     is_sealed: bool = False
     # The roles of its parts that are not.
@@ -48,6 +58,8 @@ class Node:
     has_window: bool = field(init=False)
     # Whether it has a window inside another, or inside an aggregate or an ordered operation.
     is_nested: bool = field(init=False)
+    # Those of all its parts.
+    selections: frozenset[Selection] = field(init=False)
     depth: int = field(init=False)
     size: int = field(init=False)
 
@@ -55,7 +67,9 @@ class Node:
         self.roles, self.depth, self.size = self.role, 1, 1
         self.is_per_row = self.is_sealed or self.role not in (Role.NONE, Role.AGGREGATE)
         self.has_window, self.is_nested = self.is_sealed and self.build is not _position, False
+        self.selections = frozenset([self.selects] if self.selects else [])
         for operand in self.operands:
+            self.selections |= operand.selections
             self.has_window |= operand.has_window
             self.is_nested |= operand.is_nested or (operand.has_window and self.reads_other_rows)
             self.roles |= Role.NONE if self.is_sealed else operand.roles
@@ -87,6 +101,13 @@ class Node:
 
     def native(self) -> _swathe.Expr:
         return self.fold(lambda node, operands: node.build(*operands), lambda _: True)
+
+    def for_column(self, chosen: Node) -> Node:
+        """Puts `chosen` in place of its selection."""
+        return self.fold(
+            lambda node, operands: chosen if node.selects else replace(node, operands=operands) if operands else node,
+            lambda node: bool(node.selections),
+        )
 
     def over(self, window: Window, roles: Role) -> Node:
         """Puts each part that has one of `roles` in `window`."""
@@ -144,6 +165,13 @@ def window_only(in_window: Callable[..., Node], *operands: Node) -> Node:
 def column(name: str, is_exact: bool = False) -> Node:
     native = _swathe.Expr.ident(name) if is_exact else _swathe.Expr.column(name)
     return Node(lambda: native, role=Role.COLUMN)
+
+
+def selection(columns: Selection) -> Node:
+    def refuse() -> _swathe.Expr:
+        raise InvalidInputError("an expression for several columns belongs in select, with_columns, group_by or agg")
+
+    return Node(refuse, role=Role.COLUMN, selects=columns)
 
 
 def _position() -> _swathe.Expr:

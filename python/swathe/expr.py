@@ -5,18 +5,20 @@ from __future__ import annotations
 import datetime
 import functools
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NoReturn, TypeAlias
 
 from swathe import _ordered, _swathe, _tree
-from swathe._tree import Key, Node, Role, Window
-from swathe._values import IntoType, as_type, flattened
-from swathe.errors import InvalidInputError
-from swathe.namespaces import DateTimeMethods, ListMethods, StringMethods, StructMethods
+from swathe._tree import Key, Node, Role, Selection, Window
+from swathe._values import IntoType, Names, as_names, as_type, flattened
+from swathe.errors import InvalidInputError, NotFoundError
+from swathe.namespaces import DateTimeMethods, ListMethods, NameMethods, StringMethods, StructMethods
 
 # A piece of SQL takes at most 65,535 values.
 _LISTED = 60_000
+# In the name of an expression for several columns, it stands for the name of each.
+_EACH = "\0"
 # An expression, or the name of a column.
 IntoExpr: TypeAlias = "Expr | str"
 IntoKey: TypeAlias = "SortKey | Expr | str"
@@ -52,7 +54,7 @@ class Expr:
         self._node, self._name, self._is_aliased = node, name, is_aliased
 
     def __repr__(self) -> str:
-        return f"<swathe.Expr {self._output_name!r}>"
+        return f"<swathe.Expr {self._output_name.replace(_EACH, '*')!r}>"
 
     def __bool__(self) -> NoReturn:
         raise TypeError("an expression has no truth value; use &, | and ~, with brackets around each comparison")
@@ -170,6 +172,13 @@ class Expr:
     def alias(self, name: str) -> Expr:
         """The same values under another name."""
         return Expr(self._node, name, is_aliased=True)
+
+    def exclude(self, *names: Names) -> Expr:
+        """Leaves these out of `swathe.all()`, or of the columns of `swathe.col`."""
+        if not (columns := self._node.selects):
+            raise InvalidInputError("exclude comes directly after all(), or col() with several names")
+        more = [name for some in names for name in as_names(some)]
+        return self._with(_tree.selection(replace(columns, excluded=(*columns.excluded, *more))))
 
     def cast(self, dtype: IntoType, *, strict: bool = True) -> Expr:
         """Converts to a pyarrow type. A value that cannot be converted is an error, or NULL if not `strict`."""
@@ -520,6 +529,11 @@ class Expr:
         return ListMethods(self)
 
     @property
+    def name(self) -> NameMethods:
+        """The methods that change the result's name."""
+        return NameMethods(self)
+
+    @property
     def struct(self) -> StructMethods:
         """The methods for structs."""
         return StructMethods(self)
@@ -540,6 +554,33 @@ def column(name: str, *, is_exact: bool = False) -> Expr:
     return Expr(_tree.column(name, is_exact), name)
 
 
+def columns(selection: Selection) -> Expr:
+    return Expr(_tree.selection(selection), _EACH)
+
+
+def _each_column(expr: Expr, names: Callable[[], Sequence[str]] | None) -> list[Expr]:
+    """An expression for each column that `expr` selects. `names` gives those that `all()` stands for."""
+    if not expr._node.selections:
+        return [expr]
+    selection, *others = expr._node.selections
+    if others:
+        raise InvalidInputError("one expression cannot combine two different selections of columns")
+    chosen = selection.names if selection.names is not None else names() if names else None
+    if chosen is None:
+        raise InvalidInputError("all() belongs in select, with_columns, filter, group_by or agg; name the columns here")
+    for name in set(selection.excluded) - set(chosen):
+        raise NotFoundError(f"there is no column {name!r} to exclude; the columns are {list(chosen)}")
+    return [
+        Expr(
+            expr._node.for_column(_tree.column(name, is_exact=selection.names is None)),
+            expr._output_name.replace(_EACH, name),
+            is_aliased=expr._is_aliased,
+        )
+        for name in chosen
+        if name not in selection.excluded
+    ]
+
+
 def as_value(value: object) -> Expr:
     """A string is a value."""
     return value if isinstance(value, Expr) else Expr(_tree.literal(value), None)
@@ -550,9 +591,18 @@ def as_expr(value: object) -> Expr:
     return column(value) if isinstance(value, str) else as_value(value)
 
 
-def as_exprs(values: Iterable[object], named: Mapping[str, object] | None = None) -> list[Expr]:
+def as_exprs(
+    values: Iterable[object],
+    named: Mapping[str, object] | None = None,
+    names: Callable[[], Sequence[str]] | None = None,
+) -> list[Expr]:
+    """Each is for one column. `names` gives the frame's columns, where there is a frame."""
+    given = [
+        columns(Selection()) if isinstance(value, str) and value == "*" else as_expr(value)
+        for value in flattened(values)
+    ]
     aliased = [as_expr(value).alias(name) for name, value in (named or {}).items()]
-    return [as_expr(value) for value in flattened(values)] + aliased
+    return [one for expr in given + aliased for one in _each_column(expr, names)]
 
 
 def as_keys(

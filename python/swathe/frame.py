@@ -16,6 +16,7 @@ from swathe._tree import Role, unnested
 from swathe._values import IntoSchema, IntoType, Names, as_names, flattened
 from swathe.errors import InvalidInputError, NotFoundError
 from swathe.expr import Expr, IntoExpr, IntoKey, as_expr, as_exprs, as_keys, column
+from swathe.functions import all as each_column
 from swathe.functions import len as count_rows
 from swathe.models import Learning
 from swathe.partitions import Partitions
@@ -42,7 +43,7 @@ class DataFrame(Results, Writing, Partitions, Learning):
 
     def select(self, *exprs: Exprs, **named: object) -> DataFrame:
         """Computes these columns, and keeps no others. If all are aggregates, there is one row."""
-        columns = as_exprs(exprs, named)
+        columns = as_exprs(exprs, named, lambda: self.columns)
         _check_names(columns)
         if any(one._node.roles & Role.AGGREGATE for one in columns) and not any(
             one._node.is_per_row for one in columns
@@ -53,7 +54,8 @@ class DataFrame(Results, Writing, Partitions, Learning):
 
     def with_columns(self, *exprs: Exprs, **named: object) -> DataFrame:
         """Adds columns, or replaces those of the same names. An aggregate is that of the whole frame."""
-        columns = as_exprs(exprs, named)
+        columns = as_exprs(exprs, named, lambda: self.columns)
+        _check_names(columns)
         frame, values = unnested(self._native, [one._node.for_each_row() for one in columns])
         return self._without_steps(
             frame, frame.with_columns([(one._output_name, value) for one, value in zip(columns, values, strict=True)])
@@ -92,7 +94,7 @@ class DataFrame(Results, Writing, Partitions, Learning):
 
     def filter(self, *conditions: Exprs) -> DataFrame:
         """The rows for which all `conditions` are true."""
-        if not (exprs := as_exprs(conditions)):
+        if not (exprs := as_exprs(conditions, names=lambda: self.columns)):
             return self
         frame, [condition] = unnested(self._native, [functools.reduce(operator.and_, exprs)._node.for_each_row()])
         return self._without_steps(frame, frame.filter(condition))
@@ -144,7 +146,7 @@ class DataFrame(Results, Writing, Partitions, Learning):
 
     def group_by(self, *keys: Exprs, **named: object) -> GroupBy:
         """Groups the rows by `keys`, in which NULLs are equal."""
-        return GroupBy(self, as_exprs(keys, named))
+        return GroupBy(self, as_exprs(keys, named, lambda: self.columns))
 
     def alias(self, name: str) -> DataFrame:
         """Names the frame, so that `col("name.x")` tells its columns from another's in `join_on`."""
@@ -217,6 +219,15 @@ class DataFrame(Results, Writing, Partitions, Learning):
         """A row for each item of the list in a column. An empty or NULL list gives one row, with NULL."""
         return self._with(self._native.explode(name))
 
+    def unnest(self, name: str) -> DataFrame:
+        """Puts the fields of a struct column in its place."""
+        if not pa.types.is_struct(kind := self.select(column(name)).schema.types[0]) or name not in self.columns:
+            raise InvalidInputError(f"unnest takes the exact name of a struct column; {name!r} is a {kind}")
+        fields = [column(name, is_exact=True).struct.field(field.name) for field in kind]
+        return self.select(
+            one for own in self.columns for one in (fields if own == name else [column(own, is_exact=True)])
+        )
+
     def value_counts(self, *names: Names) -> DataFrame:
         """Each combination of these columns with its `count`, the most frequent first."""
         return self._with(self._native.value_counts(flattened(names) or self.columns))
@@ -238,7 +249,8 @@ class GroupBy:
 
     def agg(self, *exprs: Exprs, **named: object) -> DataFrame:
         """One row for each group: its keys, and then these aggregates."""
-        aggregates = as_exprs(exprs, named)
+        taken = {key._output_name for key in self._keys}
+        aggregates = as_exprs(exprs, named, lambda: [name for name in self._frame.columns if name not in taken])
         _check_names([*self._keys, *aggregates])
         keys = [key._node.for_each_row() for key in self._keys]
         if any(key.has_window or key.roles & Role.ORDERED for key in keys):
@@ -250,6 +262,22 @@ class GroupBy:
     def len(self, name: str = "len") -> DataFrame:
         """The number of rows in each group."""
         return self.agg(count_rows().alias(name))
+
+    def sum(self) -> DataFrame:
+        """The sum of each column that is not a key."""
+        return self.agg(each_column().sum())
+
+    def mean(self) -> DataFrame:
+        """The mean of each."""
+        return self.agg(each_column().mean())
+
+    def min(self) -> DataFrame:
+        """The least value of each."""
+        return self.agg(each_column().min())
+
+    def max(self) -> DataFrame:
+        """The greatest value of each."""
+        return self.agg(each_column().max())
 
     def map_groups(self, function: Callable[[pa.Table], Any], schema: IntoSchema | None = None) -> DataFrame:
         """Calls `function` on each group, as `DataFrame.map_groups` does. Keys that are computed become columns."""

@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 import builtins
+import functools
+import operator
 from collections.abc import Iterable, Sequence
 
 from swathe import _tree
-from swathe._values import IntoType
+from swathe._values import IntoType, Names, flattened
 from swathe.errors import InvalidInputError
-from swathe.expr import Expr, IntoExpr, as_expr, as_exprs, as_value, column, combined
+from swathe.expr import Expr, IntoExpr, as_expr, as_exprs, as_value, column, columns, combined
 
 
-def col(name: str) -> Expr:
-    """The column called `name`.
+def col(name: Names, *more: str) -> Expr:
+    """The column called `name`. With several names or `"*"`, what follows is done to each column.
 
     If there is none, `name` is read as SQL would: in any case, and `t.x` as a column of `t`.
     """
-    return column(name)
+    if isinstance(name, str) and not more:
+        return all() if name == "*" else column(name)
+    return columns(_tree.Selection(tuple(flattened([name, *more]))))
+
+
+def all() -> Expr:
+    """Each column of the frame, or in `agg` each that is not a key."""
+    return columns(_tree.Selection())
+
+
+def exclude(*names: Names) -> Expr:
+    """Each column but these."""
+    return all().exclude(*names)
 
 
 def ident(name: str) -> Expr:
@@ -94,6 +108,11 @@ def min_horizontal(*exprs: object) -> Expr:
 def max_horizontal(*exprs: object) -> Expr:
     """The greatest of several columns, apart from NULLs."""
     return call("greatest", *as_exprs(exprs))
+
+
+def sum_horizontal(*exprs: object) -> Expr:
+    """The sum of several columns, in which NULL counts as 0."""
+    return functools.reduce(operator.add, [part.fill_null(0) for part in as_exprs(exprs)] or [lit(0)])
 
 
 def concat_str(*exprs: object, separator: str = "", ignore_nulls: bool = False) -> Expr:

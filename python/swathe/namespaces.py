@@ -1,4 +1,4 @@
-"""The methods of `Expr.str`, `Expr.dt`, `Expr.list` and `Expr.struct`. A string that is an argument here is a value."""
+"""The methods of `Expr.str`, `.dt`, `.list`, `.struct` and `.name`. A string that is an argument here is a value."""
 
 from __future__ import annotations
 
@@ -342,6 +342,18 @@ class ListMethods(_Methods):
     def median(self) -> Expr:
         """The median."""
         return self._expr._sql("list_median($1)")
+
+
+class NameMethods(_Methods):
+    """Methods that change a result's name, or that of each where there are several columns."""
+
+    def prefix(self, text: str) -> Expr:
+        """Puts `text` before the name."""
+        return self._expr.alias(text + self._expr._output_name)
+
+    def suffix(self, text: str) -> Expr:
+        """Puts `text` after the name."""
+        return self._expr.alias(self._expr._output_name + text)
 
 
 class StructMethods(_Methods):

@@ -36,6 +36,37 @@ def test_choosing_rows_and_columns(trips, duck):
     assert sw.concat([trips, trips.select(reversed(trips.columns)), trips]).count() == 900
 
 
+def test_expressions_for_several_columns(trips, duck):
+    numbers = trips.select("zone", "n", **{"a.b": "fare"})
+    assert_same(numbers.group_by("zone").sum(), duck("SELECT zone, sum(n), sum(fare) FROM trips GROUP BY 1"))
+    assert_same(numbers.select(sw.all().max()), duck("SELECT max(zone), max(n), max(fare) FROM trips"))
+    assert_same(
+        numbers.filter(sw.exclude("zone") > 3), duck("SELECT zone, n, fare FROM trips WHERE n > 3 AND fare > 3")
+    )
+    both = col("n", "a.b")
+    centred = numbers.with_columns((both - both.mean().over("zone")).name.suffix("_c"), (0 - both).name.prefix("-"))
+    assert centred.columns == ["zone", "n", "a.b", "n_c", "a.b_c", "-n", "-a.b"]
+    expected = "SELECT zone, n, fare, n - avg(n) OVER w, fare - avg(fare) OVER w, -n, -fare FROM trips"
+    assert_same(centred, duck(expected + " WINDOW w AS (PARTITION BY zone)"))
+    assert_same(
+        numbers.select("*", total=sw.sum_horizontal(both)),
+        duck("SELECT zone, n, fare, coalesce(n, 0) + coalesce(fare, 0) FROM trips"),
+    )
+    packed = trips.select("id", s=sw.struct("n", "note"), z="zone").unnest("s")
+    assert packed.columns == ["id", "n", "note", "z"]
+    assert_same(packed, duck("SELECT id, n, note, zone FROM trips"))
+    for wrong, cause in [
+        (lambda: numbers.with_columns(x=both), "would be called 'x'"),
+        (lambda: numbers.select(both + sw.all()), "two different selections"),
+        (lambda: numbers.select(sw.exclude("zome")), "no column 'zome'"),
+        (lambda: numbers.sort(both), "several columns"),
+        (lambda: sw.coalesce(sw.all()), "name the columns"),
+        (lambda: numbers.unnest("n"), "struct column"),
+    ]:
+        with pytest.raises(sw.Error, match=cause):
+            wrong()
+
+
 @pytest.mark.parametrize("how", ["inner", "left", "right", "full", "semi", "anti", "cross"])
 def test_joins(session, trips, duck, how):
     zones = session.from_arrow(ZONES).rename({"zone": "code"})
