@@ -42,7 +42,8 @@ impl Binder<'_> {
                 return self.sql("json(CASE WHEN json_valid(a) THEN a END)", [value]);
             }
             (_, true) if to.is_nested() && self.columns.is_json(&value) => {
-                return self.function("json_as", vec![value, lit(ScalarValue::try_new_null(&to)?)]);
+                let function = if null_on_error { "json_as" } else { "json_cast" };
+                return self.function(function, vec![value, lit(ScalarValue::try_new_null(&to)?)]);
             }
             (_, true) if to.is_list() => return self.list_from_text(value, &to, null_on_error),
             (_, true) if to.is_integer() && !is_whole_number(&value) => value = WHOLE_TEXT.call([value]),

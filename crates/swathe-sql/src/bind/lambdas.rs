@@ -1,4 +1,4 @@
-//! Functions that compute something for each item of a list.
+//! Functions that compute something for each item of a list, or each entry of a map.
 
 use std::sync::Arc;
 
@@ -25,6 +25,16 @@ impl Binder<'_> {
         use ast::Expr::Lambda as Written;
         let reduces = call.name.ends_with("reduce") || call.name == "aggregate";
         let (list, lambda, start) = match call.arguments[..] {
+            [(None, Some(left)), (None, Some(right)), (None, Some(Written(lambda)))] if call.name == "zip_with" => {
+                let lists = [self.value(left)?, self.value(right)?];
+                let pairs = self.sql("CASE WHEN a IS NOT NULL AND b IS NOT NULL THEN arrays_zip(a, b) END", lists)?;
+                return self.each_pair("array_transform", pairs, lambda).map(Some);
+            }
+            [(None, Some(map)), (None, Some(Written(lambda)))]
+                if matches!(call.name.as_str(), "map_filter" | "transform_keys" | "transform_values") =>
+            {
+                return self.each_entry(&call.name, map, lambda).map(Some);
+            }
             [(None, Some(list)), (None, Some(Written(lambda)))] => (list, lambda, None),
             [(None, Some(list)), (None, Some(Written(lambda))), (None, start @ Some(_))]
             | [(None, Some(list)), (None, start @ Some(_)), (None, Some(Written(lambda)))]
@@ -34,7 +44,7 @@ impl Binder<'_> {
             }
             _ => return Ok(None),
         };
-        let (LambdaFunction { params, body, syntax: _ }, list) = (lambda, self.value(list)?);
+        let (params, list) = (&lambda.params, self.value(list)?);
         let item = match self.columns.type_of(&list)? {
             DataType::Null => return Ok(Some(list)),
             DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
@@ -58,17 +68,49 @@ impl Binder<'_> {
         if params.len() == 2 {
             list = self.sql("arrays_zip(a, generate_series(1, len(a)))", [list])?;
         }
-        let (variable, known) = (self.item_of(&list)?, self.lambda_variables.len());
-        let names = params.iter().map(|parameter| normalised(&parameter.name));
-        self.lambda_variables.extend(names.zip(parts_of(&variable, params.len())));
-        let body = if function == "array_transform" { self.value(body) } else { self.condition(body) };
-        self.lambda_variables.truncate(known);
+        let variable = self.item_of(&list)?;
+        let body = self.body_for(function, lambda, &variable);
         let is_forall = call.name == "forall";
         let mut value = self.with_lambda(function, list, &variable, negated_if(is_forall, body?))?;
         if function == "array_filter" && params.len() == 2 {
             value = self.with_lambda("array_transform", value, &variable, parts_of(&variable, 2).swap_remove(0))?;
         }
         Ok(Some(negated_if(is_forall, value)))
+    }
+
+    /// The value or condition that `function` needs of `lambda`, whose parameters are `item` or its parts.
+    fn body_for(&mut self, function: &str, lambda: &LambdaFunction, item: &LambdaVariable) -> Result<Expr> {
+        let (LambdaFunction { params, body, syntax: _ }, known) = (lambda, self.lambda_variables.len());
+        let names = params.iter().map(|parameter| normalised(&parameter.name));
+        self.lambda_variables.extend(names.zip(parts_of(item, params.len())));
+        let body = if function == "array_transform" { self.value(body) } else { self.condition(body) };
+        self.lambda_variables.truncate(known);
+        body
+    }
+
+    /// `function` of a list of structs, whose two fields are the parameters of `lambda`.
+    fn each_pair(&mut self, function: &str, pairs: Expr, lambda: &LambdaFunction) -> Result<Expr> {
+        if lambda.params.len() != 2 {
+            return plan_err!("the lambda {lambda} needs two parameters");
+        }
+        let kind = self.columns.type_of(&Expr::LambdaVariable(self.item_of(&pairs)?))?;
+        let pairs = self.cast(pairs, &DataType::new_list(kind, true))?;
+        let pair = self.item_of(&pairs)?;
+        let body = self.body_for(function, lambda, &pair)?;
+        self.with_lambda(function, pairs, &pair, body)
+    }
+
+    fn each_entry(&mut self, name: &str, map: &ast::Expr, lambda: &LambdaFunction) -> Result<Expr> {
+        let map = self.value(map)?;
+        let map = self.computed_once(map)?;
+        let entries = self.sql("map_entries(a)", [map.clone()])?;
+        let (function, template) = match name {
+            "map_filter" => ("array_filter", "map_from_entries(b)"),
+            "transform_keys" => ("array_transform", "map_from_arrays(b, map_values(a))"),
+            _ => ("array_transform", "map_from_arrays(map_keys(a), b)"),
+        };
+        let results = self.each_pair(function, entries, lambda)?;
+        self.sql(template, [map, results])
     }
 
     /// Without a `start`, the list's first item is that. The value so far has a type that holds both it and the lambda's.
@@ -131,7 +173,7 @@ impl Binder<'_> {
     }
 }
 
-/// The values of a lambda's parameters. With two, the item is a struct of the list's own item and its position.
+/// The values of a lambda's parameters. With two, the item is a struct of both.
 fn parts_of(item: &LambdaVariable, parameters: usize) -> Vec<Expr> {
     let whole = Expr::LambdaVariable(item.clone());
     match item.field.as_ref().map(|field| field.data_type()) {

@@ -25,7 +25,7 @@ pub(crate) const POWER: &str = "**";
 const TAKE_LAMBDAS: &[&str] = &[
     "list_transform", "array_transform", "list_apply", "array_apply", "apply", "transform", "list_filter", "array_filter",
     "filter", "list_any_match", "array_any_match", "any_match", "exists", "forall", "list_reduce", "array_reduce", "reduce",
-    "aggregate",
+    "aggregate", "zip_with", "map_filter", "transform_keys", "transform_values",
 ];
 
 #[derive(Debug)]

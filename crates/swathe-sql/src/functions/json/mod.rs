@@ -28,7 +28,7 @@ pub(super) fn functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
     FUNCTIONS.into_iter().chain(edits::FUNCTIONS).map(partial)
 }
 
-const FUNCTIONS: [Builtin; 13] = [
+const FUNCTIONS: [Builtin; 14] = [
     builtin!("json_at", |types| takes(types, 2, TEXT), |arguments, _| at_path(arguments, |json| Some(minified(json)))),
     builtin!("json_text_at", |types| takes(types, 2, TEXT), |arguments, _| {
         at_path(arguments, |json| {
@@ -95,6 +95,7 @@ const FUNCTIONS: [Builtin; 13] = [
         }
     ),
     typed::JSON_AS,
+    typed::JSON_CAST,
 ];
 
 fn at_path(arguments: &[ColumnarValue], shown: fn(&RawValue) -> Option<String>) -> Result<ColumnarValue> {

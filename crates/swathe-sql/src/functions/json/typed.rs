@@ -1,31 +1,53 @@
-//! JSON as values of a given type. What does not fit is NULL.
+//! JSON as values of a given type.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, ListArray, MapArray, StringViewArray, StructArray};
+use datafusion::arrow::array::{Array, ArrayRef, ListArray, MapArray, StringViewArray, StructArray};
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::not_impl_err;
 use datafusion::error::Result;
+use datafusion::logical_expr::ColumnarValue;
 use serde_json::value::RawValue;
 use swathe_core::builtin::{Builtin, on_arrays};
+use swathe_core::fail;
+use swathe_core::type_names::sql_name;
 
 use super::paths::{children, plain_text};
 use crate::functions::rowwise::{builtin, texts};
 use crate::functions::text::without_fractions;
 
-/// `json_as(json, like)`. Text that is no JSON gives NULL.
-pub(super) const JSON_AS: Builtin =
-    builtin!("json_as", |types| if let [_, like] = types { Some((*like).clone()) } else { None }, |arguments, like| {
-        on_arrays(&arguments[..1], |arrays| {
-            let texts = texts(&arrays[0])?;
-            convert(&Vec::from_iter(texts.iter().map(|text| serde_json::from_str(text?).ok())), like)
-        })
-    });
+/// `json_as(json, like)`. Text that is no JSON gives NULL, and so does each part that does not fit.
+pub(super) const JSON_AS: Builtin = builtin!("json_as", second_type, |arguments, like| parsed(arguments, like, false));
 
-fn convert(values: &[Option<&RawValue>], kind: &DataType) -> Result<ArrayRef> {
+/// The same, but a part that does not fit is an error.
+pub(super) const JSON_CAST: Builtin =
+    builtin!("json_cast", second_type, |arguments, like| parsed(arguments, like, true));
+
+fn second_type(types: &[&DataType]) -> Option<DataType> {
+    if let [_, like] = types { Some((*like).clone()) } else { None }
+}
+
+fn parsed(arguments: &[ColumnarValue], like: &DataType, is_strict: bool) -> Result<ColumnarValue> {
+    on_arrays(&arguments[..1], |arrays| {
+        let texts = texts(&arrays[0])?;
+        convert(&Vec::from_iter(texts.iter().map(|text| serde_json::from_str(text?).ok())), like, is_strict)
+    })
+}
+
+fn convert(values: &[Option<&RawValue>], kind: &DataType, is_strict: bool) -> Result<ArrayRef> {
+    let converted = build(values, kind, is_strict)?;
+    let is_lost = |(at, value): &(usize, &RawValue)| converted.is_null(*at) && value.get() != "null";
+    let mut given = values.iter().enumerate().filter_map(|(at, value)| Some((at, (*value)?)));
+    match is_strict.then(|| given.find(is_lost)).flatten() {
+        Some((_, value)) => fail!(Conversion, "the JSON {:.100} cannot be cast to {}", value.get(), sql_name(kind)),
+        None => Ok(converted),
+    }
+}
+
+fn build(values: &[Option<&RawValue>], kind: &DataType, is_strict: bool) -> Result<ArrayRef> {
     if !kind.is_nested() {
         let texts: StringViewArray = values.iter().map(|value| plain_text((*value)?)).collect();
         return Ok(cast(&if kind.is_integer() { without_fractions(texts) } else { texts }, kind)?);
@@ -36,7 +58,7 @@ fn convert(values: &[Option<&RawValue>], kind: &DataType) -> Result<ArrayRef> {
     let nulls = Some(NullBuffer::from_iter(rows.iter().map(Option::is_some)));
     let offsets = OffsetBuffer::from_lengths(rows.iter().map(|row| row.as_ref().map_or(0, Vec::len)));
     let all = || rows.iter().flatten().flatten();
-    let items = |kind| convert(&Vec::from_iter(all().map(|(_, value)| Some(*value))), kind);
+    let items = |kind| convert(&Vec::from_iter(all().map(|(_, value)| Some(*value))), kind, is_strict);
     Ok(match kind {
         DataType::List(item) => {
             Arc::new(ListArray::try_new(Arc::clone(item), offsets, items(item.data_type())?, nulls)?)
@@ -54,7 +76,7 @@ fn convert(values: &[Option<&RawValue>], kind: &DataType) -> Result<ArrayRef> {
                     let (_, value) = row.as_ref()?.iter().find(|(key, _)| key.as_deref() == Some(field.name()))?;
                     Some(*value)
                 };
-                columns.push(convert(&Vec::from_iter(rows.iter().map(member)), field.data_type())?);
+                columns.push(convert(&Vec::from_iter(rows.iter().map(member)), field.data_type(), is_strict)?);
             }
             Arc::new(StructArray::try_new_with_length(fields.clone(), columns, nulls, rows.len())?)
         }
