@@ -82,8 +82,33 @@ def as_table(data: Any) -> pa.Table:
     )
 
 
+def _has_sliced_structs(values: pa.Array) -> bool:
+    if pa.types.is_struct(values.type):
+        children = [values.field(at) for at in range(values.type.num_fields)]
+    else:
+        children = [values.values] if values.type.num_fields == 1 and hasattr(values, "values") else []
+    offset = values.offset if pa.types.is_fixed_size_list(values.type) else 0
+    return any(
+        (pa.types.is_struct(child.type) and offset + child.offset > 0) or _has_sliced_structs(child)
+        for child in children
+    )
+
+
+def importable(table: pa.Table) -> pa.Table:
+    """Copies each column in which an inner struct has an offset. Rust's Arrow would apply that twice, and panic."""
+    if not any(kind.num_fields for kind in table.schema.types):
+        return table
+    batches = [
+        pa.record_batch(
+            [pa.concat_arrays([own]) if _has_sliced_structs(own) else own for own in batch.columns], schema=table.schema
+        )
+        for batch in table.to_batches()
+    ]
+    return pa.Table.from_batches(batches, table.schema)
+
+
 def as_batch(data: Any) -> pa.RecordBatch:
-    table = as_table(data).replace_schema_metadata().combine_chunks()
+    table = importable(as_table(data)).replace_schema_metadata().combine_chunks()
     return table.to_batches()[0] if table.num_rows else pa.RecordBatch.from_pylist([], schema=table.schema)
 
 

@@ -14,7 +14,7 @@ from typing import Any, Literal, Self
 from numpy.typing import DTypeLike
 
 from swathe import _swathe
-from swathe._values import Location, as_batch, as_names, as_options, as_table, as_text
+from swathe._values import Location, as_batch, as_names, as_options, as_table, as_text, importable
 from swathe.array import Array, asarray, random
 from swathe.array._arguments import Chunks, Integers
 from swathe.changes import StoredTable
@@ -193,7 +193,7 @@ class Session:
         Arrow's buffers are shared, so they must not be changed afterwards. On a cluster, a large table is sent to the
         workers now. pandas' NaN becomes NULL, and its index becomes columns, unless it is row numbers with no name.
         """
-        return DataFrame(self._native.read_table(as_table(rows)))
+        return DataFrame(self._native.read_table(importable(as_table(rows))))
 
     from_pandas = from_polars = from_dict = from_arrow
 
