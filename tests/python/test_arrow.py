@@ -27,6 +27,36 @@ def test_each_library_goes_in_and_comes_out(session):
     assert empty.to_arrow() == flat.slice(0, 0) == session.from_arrow(flat.slice(0, 0)).to_arrow()
 
 
+@pytest.mark.parametrize("nullable", [True, False])
+def test_the_fields_of_a_null_struct_are_null(session, tmp_path, nullable):
+    def struct(name, values, nulls):
+        field = pa.field(name, values.type, nullable)
+        return pa.StructArray.from_arrays([values], fields=[field], mask=pa.array([at in nulls for at in range(5)]))
+
+    inner = struct("n", pa.array([10, 11, 12, 13, 14]), [2])
+    table = pa.table({"id": range(5), "inner": inner, "s": struct("t", struct("n", inner.field(0), []), [3])}).slice(1)
+    pq.write_table(table, tmp_path / "t.parquet")
+    for frame in (session.from_arrow(table), session.read_parquet(tmp_path / "t.parquet")):
+        assert frame.select("inner").unnest("inner").to_arrow()["n"].to_pylist() == [11, None, 13, 14]
+        fields = [sw.sql_expr(text) for text in ("s.t.n", "get_field(s, 't', 'n')", "[x.t.n FOR x IN [s]][1]")]
+        for field in fields:
+            assert frame.select(n=field).to_arrow()["n"].to_pylist() == [11, 12, None, 14]
+        assert frame.filter(fields[0].is_null()).select("id").to_dicts() == [{"id": 3}]
+
+
+def test_slices_of_nested_structs_go_in(local):
+    rows = [{"n": n} for n in range(6)]
+    columns = {
+        "inside": [{"s": row} for row in rows],
+        "listed": [[{"s": row}] for row in rows],
+        "fixed": pa.array([[row] for row in rows], pa.list_(pa.struct({"n": pa.int64()}), 1)),
+        "made": pa.StructArray.from_arrays([pa.array([rows[0], *rows])[1:]], ["s"]),
+        "chunked": pa.chunked_array([[0, 1, 2], [3, 4, 5]]),
+    }
+    for table in (pa.table(columns), pa.table(columns).slice(1, 4)):
+        assert local.from_arrow(table).to_dicts() == table.to_pylist()
+
+
 def test_buffers_are_shared(local):
     values = np.arange(100_000, dtype="f8")
     result = local.from_dict({"x": values}).to_arrow()["x"]

@@ -21,7 +21,7 @@ fn the_reference_is_up_to_date() {
 /// The functions that only the binder and the planner call.
 const INTERNAL: &str = "add_interval as_interval bin_timestamp bucket_route checked_add checked_multiply checked_subtract convert_to
     digest_quantile digest_value edges_reached exclusive_or float_bits float_key float_max float_min instant_of interval_length
-    is_list_text json_cast json_patched list_fold list_items
+    is_list_text json_cast json_patched list_fold list_items mask_fields
     json_array_of json_as json_at json_at_each json_labels json_minified json_object_of json_of json_path json_text_at json_values
     like_pattern local_time moments number_text parse_timestamp relabel rounded_divide saturate_to scale_interval similar_regex
     single_row sorted_deviation sorted_quantile sorted_quantiles split_text strftime_format t_digest try_convert_to

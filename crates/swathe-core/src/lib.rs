@@ -37,6 +37,7 @@ mod layouts;
 pub mod lists;
 mod logical;
 mod memory;
+pub mod null_structs;
 pub mod numbers;
 mod once;
 mod opaque;

@@ -45,9 +45,9 @@ use crate::rules::{
 use crate::stages::{MergeUnsafeProbes, ShuffleUnsafeBroadcasts};
 use crate::workarounds::{
     AnswerUnfilteredAggregates, CoerceTypes, DeclareGroupKeys, ForgetDependencies, ForgetFalseConstants,
-    GuardAgainstSimplifier, KeepRepeatedProjections, NarrowOuterJoins, PlaceSortsAboveOffsets, PruneColumns,
-    PushDownSafeFilters, PushFiltersIntoScans, ShareEqualWindows, SortUnprovenInputs, UnlessWide, compute_keys_first,
-    put_limits_on_sorts,
+    GuardAgainstSimplifier, KeepRepeatedProjections, MaskNullStructs, NarrowOuterJoins, PlaceSortsAboveOffsets,
+    PruneColumns, PushDownSafeFilters, PushFiltersIntoScans, ShareEqualWindows, SortUnprovenInputs, UnlessWide,
+    compute_keys_first, put_limits_on_sorts,
 };
 
 type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
@@ -219,13 +219,14 @@ fn analyzer_rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
     use datafusion::optimizer::analyzer::*;
     vec![
         Arc::new(resolve_grouping_function::ResolveGroupingFunction::new()),
-        // Ours, all six: around DataFusion's `TypeCoercion`.
+        // Ours, all seven: around DataFusion's `TypeCoercion`.
         Arc::new(DistinctJoinNames),
         Arc::new(GroupDistinctValues),
         Arc::new(CompareWithoutLoss),
         Arc::new(CoerceTypes::default()),
         Arc::new(CheckNumbersAndCasts),
         Arc::new(GuardAgainstSimplifier),
+        Arc::new(MaskNullStructs),
     ]
 }
 

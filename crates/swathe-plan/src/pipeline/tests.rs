@@ -87,6 +87,7 @@ fn analyzer_rules_follow_datafusion() {
         CompareWithoutLoss.name(),
         CheckNumbersAndCasts.name(),
         GuardAgainstSimplifier.name(),
+        MaskNullStructs.name(),
     ];
     assert_eq!(names!(analyzer_rules(), ours), names!(Analyzer::new().rules, NONE), "{CHANGED}");
 }

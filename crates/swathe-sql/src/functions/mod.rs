@@ -48,6 +48,7 @@ pub fn functions() -> Vec<Arc<ScalarUDF>> {
         conditions::ERROR,
         templates::FORMAT,
         templates::NUMBER_TEXT,
+        swathe_core::null_structs::MASK_FIELDS,
         swathe_core::relabel::RELABEL,
         swathe_core::types::INTERVAL_LENGTH,
     ];
