@@ -5,13 +5,13 @@ from __future__ import annotations
 import datetime
 import functools
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NoReturn, TypeAlias
 
 from swathe import _ordered, _swathe, _tree
 from swathe._tree import Key, Node, Role, Selection, Window
-from swathe._values import IntoType, Names, as_names, as_type, flattened
+from swathe._values import IntoType, Names, as_type, flattened
 from swathe.errors import InvalidInputError, NotFoundError
 from swathe.namespaces import DateTimeMethods, ListMethods, NameMethods, StringMethods, StructMethods
 
@@ -177,7 +177,7 @@ class Expr:
         """Leaves these out of `swathe.all()`, or of the columns of `swathe.col`."""
         if not (columns := self._node.selects):
             raise InvalidInputError("exclude comes directly after all(), or col() with several names")
-        more = [name for some in names for name in as_names(some)]
+        more: list[str] = flattened(names)
         return self._with(_tree.selection(replace(columns, excluded=(*columns.excluded, *more))))
 
     def cast(self, dtype: IntoType, *, strict: bool = True) -> Expr:
@@ -558,26 +558,29 @@ def columns(selection: Selection) -> Expr:
     return Expr(_tree.selection(selection), _EACH)
 
 
-def _each_column(expr: Expr, names: Callable[[], Sequence[str]] | None) -> list[Expr]:
-    """An expression for each column that `expr` selects. `names` gives those that `all()` stands for."""
+def _no_frame() -> NoReturn:
+    raise InvalidInputError("all() belongs in select, with_columns, filter, group_by or agg; name the columns here")
+
+
+def _each_column(expr: Expr, names: Callable[[], Sequence[str]], keys: Container[str]) -> list[Expr]:
+    """An expression for each column that `expr` selects."""
     if not expr._node.selections:
         return [expr]
     selection, *others = expr._node.selections
     if others:
         raise InvalidInputError("one expression cannot combine two different selections of columns")
-    chosen = selection.names if selection.names is not None else names() if names else None
-    if chosen is None:
-        raise InvalidInputError("all() belongs in select, with_columns, filter, group_by or agg; name the columns here")
+    is_all = selection.names is None
+    chosen = names() if selection.names is None else selection.names
     for name in set(selection.excluded) - set(chosen):
         raise NotFoundError(f"there is no column {name!r} to exclude; the columns are {list(chosen)}")
     return [
         Expr(
-            expr._node.for_column(_tree.column(name, is_exact=selection.names is None)),
+            expr._node.for_column(_tree.column(name, is_exact=is_all)),
             expr._output_name.replace(_EACH, name),
             is_aliased=expr._is_aliased,
         )
         for name in chosen
-        if name not in selection.excluded
+        if name not in selection.excluded and not (is_all and name in keys)
     ]
 
 
@@ -594,15 +597,16 @@ def as_expr(value: object) -> Expr:
 def as_exprs(
     values: Iterable[object],
     named: Mapping[str, object] | None = None,
-    names: Callable[[], Sequence[str]] | None = None,
+    names: Callable[[], Sequence[str]] = _no_frame,
+    keys: Container[str] = (),
 ) -> list[Expr]:
-    """Each is for one column. `names` gives the frame's columns, where there is a frame."""
+    """Each is for one column. `all()` stands for the columns that `names` gives, apart from `keys`."""
     given = [
         columns(Selection()) if isinstance(value, str) and value == "*" else as_expr(value)
         for value in flattened(values)
     ]
     aliased = [as_expr(value).alias(name) for name, value in (named or {}).items()]
-    return [one for expr in given + aliased for one in _each_column(expr, names)]
+    return [one for expr in given + aliased for one in _each_column(expr, names, keys)]
 
 
 def as_keys(

@@ -249,8 +249,7 @@ class GroupBy:
 
     def agg(self, *exprs: Exprs, **named: object) -> DataFrame:
         """One row for each group: its keys, and then these aggregates."""
-        taken = {key._output_name for key in self._keys}
-        aggregates = as_exprs(exprs, named, lambda: [name for name in self._frame.columns if name not in taken])
+        aggregates = as_exprs(exprs, named, lambda: self._frame.columns, {key._output_name for key in self._keys})
         _check_names([*self._keys, *aggregates])
         keys = [key._node.for_each_row() for key in self._keys]
         if any(key.has_window or key.roles & Role.ORDERED for key in keys):

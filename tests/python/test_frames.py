@@ -39,6 +39,8 @@ def test_choosing_rows_and_columns(trips, duck):
 def test_expressions_for_several_columns(trips, duck):
     numbers = trips.select("zone", "n", **{"a.b": "fare"})
     assert_same(numbers.group_by("zone").sum(), duck("SELECT zone, sum(n), sum(fare) FROM trips GROUP BY 1"))
+    others = numbers.group_by("zone").agg(sw.exclude("zone", "n").sum())
+    assert_same(others, duck("SELECT zone, sum(fare) FROM trips GROUP BY 1"))
     assert_same(numbers.select(sw.all().max()), duck("SELECT max(zone), max(n), max(fare) FROM trips"))
     assert_same(
         numbers.filter(sw.exclude("zone") > 3), duck("SELECT zone, n, fare FROM trips WHERE n > 3 AND fare > 3")

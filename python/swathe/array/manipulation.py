@@ -35,8 +35,8 @@ def repeat(x: Any, repeats: Integers, /, axis: int | None = None) -> Array:
 
 def tile(x: Any, repetitions: Integers, /) -> Array:
     """Copies of the whole of `x`, so many along each of the last axes."""
-    counts = as_shape(repetitions)
-    values = as_array(x)[(None,) * max(len(counts) - as_array(x).ndim, 0)]
+    values, counts = as_array(x), as_shape(repetitions)
+    values = values[(None,) * max(len(counts) - values.ndim, 0)]
     for at, count in enumerate(counts, values.ndim - len(counts)):
         if count != 1:
             values = concat([values] * count, at) if count else along(values, at, slice(0))
