@@ -12,7 +12,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue, not_impl_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Case, Cast, Expr, ExprSchemable, Operator, lit};
+use datafusion::logical_expr::{Case, Cast, Expr, ExprSchemable, Operator, TryCast, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{
     self, AccessExpr, CaseWhen, CastKind, Subscript, TypedString, VisitMut, VisitorMut,
@@ -78,6 +78,9 @@ impl Binder<'_> {
         let as_in_plans = |part| match part {
             Expr::Cast(Cast { expr, field }) if matches!(field.data_type(), DataType::Timestamp(..)) => {
                 Ok(Transformed::yes(Convert::Strict.call(*expr, field.data_type())))
+            }
+            Expr::TryCast(TryCast { expr, field }) if matches!(field.data_type(), DataType::Timestamp(..)) => {
+                Ok(Transformed::yes(Convert::Try.call(*expr, field.data_type())))
             }
             other => Ok(Transformed::no(other)),
         };

@@ -148,7 +148,9 @@ impl Binder<'_> {
                 refuse([(data_type.is_some(), "a type in an alias; use CAST")])?;
                 named.name = normalised(name);
             }
-            all.iter_mut().for_each(|named| named.table = Some(TableReference::bare(normalised(name))));
+            for named in all {
+                (named.table, named.is_padded) = (Some(TableReference::bare(normalised(name))), false);
+            }
         }
         for named in &relation.scope.0 {
             self.columns.relabel(&named.column, Column::new(named.table.clone(), &named.name));

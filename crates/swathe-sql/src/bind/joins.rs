@@ -116,6 +116,10 @@ impl Binder<'_> {
 
         // Each key comes out once, before the other columns, from whichever side has it.
         let (mut rest, mut merged, mut computed) = (both.0, Vec::new(), Vec::new());
+        for (at, named) in rest.iter_mut().enumerate() {
+            let padding = if at < left.scope.0.len() { JoinType::Right } else { JoinType::Left };
+            named.is_padded |= kind == padding || kind == JoinType::Full;
+        }
         for ((own, other), pair) in keys.into_iter().zip(pairs) {
             let other = left.scope.0.len() + other;
             let column = match kind {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use datafusion::common::{Column, TableReference, internal_datafusion_err, plan_err};
+use datafusion::common::{Column, TableReference, internal_datafusion_err, not_impl_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::functions::core::expr_ext::FieldAccessor;
 use datafusion::logical_expr::{Expr, lit};
@@ -22,11 +22,13 @@ pub(super) struct NamedColumn {
     pub column: Column,
     /// Set for the keys that USING has merged, which only their tables' names still reach.
     pub is_hidden: bool,
+    /// Set if an outer join fills it with NULL for rows that have no match.
+    pub is_padded: bool,
 }
 
 impl NamedColumn {
     pub fn new(table: Option<TableReference>, name: impl Into<String>, column: Column) -> Self {
-        Self { table, name: name.into(), column, is_hidden: false }
+        Self { table, name: name.into(), column, is_hidden: false, is_padded: false }
     }
 
     /// Whether `table`, which may have a schema and a catalog before it, names its table. No name at all does too.
@@ -232,11 +234,15 @@ impl Binder<'_> {
     /// The row of the table `name`, as a struct. If there is no such table either, the error is `no_column`.
     pub(super) fn whole_row(&mut self, name: &Ident, no_column: DataFusionError) -> Result<Expr> {
         let (table, block) = (std::slice::from_ref(name), self.block()?);
-        let own = block.scope.0.iter().filter(|named| named.is_of(table));
-        let fields = Vec::from_iter(own.flat_map(|named| [lit(&named.name), named.column.clone().into()]));
-        if fields.is_empty() || block.lookup(table).is_err() {
+        let own = Vec::from_iter(block.scope.0.iter().filter(|named| named.is_of(table)));
+        if own.is_empty() || block.lookup(table).is_err() {
             return Err(no_column);
         }
+        // A row with no match is NULL in PostgreSQL, and a struct of NULLs in DuckDB.
+        if own.iter().any(|named| named.is_padded) {
+            return not_impl_err!("the whole row of {name}, which an outer join may leave unmatched; name its columns");
+        }
+        let fields = own.iter().flat_map(|named| [lit(&named.name), named.column.clone().into()]).collect();
         self.macros.count += 1;
         self.scalar_call("named_struct", fields)
     }
